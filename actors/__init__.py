@@ -1,0 +1,1 @@
+"""Steps environments with a policy: for training, for evaluation, and for users."""

@@ -1,0 +1,64 @@
+"""An actor: steps a batch of environments with the current policy."""
+
+import numpy as np
+
+from planfleet.actors.chunker import Chunker, Step
+from planfleet.actors.controller import Controller
+from planfleet.actors.envs.batch import EnvBatch
+from planfleet.actors.envs.tasks import Task
+from planfleet.common.messages import Chunk, Stream
+from planfleet.common.protocols import Algorithm, Compute
+from planfleet.common.reports import ActorReport, Stopwatch
+from planfleet.common.seeds import Use, derive_seed
+from planfleet.common.specs import TaskSpec
+
+
+class Actor:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        spec: TaskSpec,
+        task: Task,
+        env_indices: range,
+        seed: int,
+        number: int,
+        compute: Compute,
+        incarnation: int = 0,
+    ) -> None:
+        self.number = number
+        envs = len(env_indices)
+        streams = [Stream(number, incarnation, env) for env in range(envs)]
+        self._chunker = Chunker(streams)
+        self._envs = EnvBatch(task, spec, env_indices)
+        self._envs.reset([derive_seed(seed, Use.ENV, *stream) for stream in streams])
+        self.controller = Controller(algorithm, spec, envs, compute)
+        self.controller.seed(derive_seed(seed, Use.POLICY, number, incarnation))
+        self._rng = np.random.default_rng(derive_seed(seed, Use.WARMUP, number, incarnation))
+        self._no_extras = {
+            name: np.zeros((envs, *array.shape), array.dtype)
+            for name, array in algorithm.data_needs(spec).extras.items()
+        }
+        self._dropped_steps = 0
+        self.waiting = Stopwatch()
+
+    def step(self, random: bool) -> None:
+        """One step of every environment."""
+        obs, is_first = self._envs.obs, self._envs.is_first
+        if random:
+            action, extras = self.controller.act_randomly(obs, is_first, self._rng), self._no_extras
+        else:
+            action, extras = self.controller.act(obs, is_first, explore=True)
+        outcome = self._envs.step(action)
+        self._dropped_steps += int(outcome.dropped.sum())
+        version = self.controller.version or 0
+        self._chunker.add(Step(obs, is_first, action, extras, outcome, version))
+
+    def flush(self) -> list[Chunk]:
+        return self._chunker.flush()
+
+    def report(self) -> ActorReport:
+        version = self.controller.version
+        return ActorReport(self.number, version, self._dropped_steps, self.waiting.seconds)
+
+    def close(self) -> None:
+        self._envs.close()

@@ -1,0 +1,73 @@
+"""A batch of environments, each with its own clock."""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from planfleet.actors.envs.guard import GuardedEnv, Spaces
+from planfleet.actors.envs.tasks import Task
+from planfleet.common.reports import log
+from planfleet.common.specs import Arrays, TaskSpec
+
+
+class Outcome(NamedTuple):
+    """What one step led to. Every array is [envs, ...]."""
+
+    obs: Arrays
+    """The true result of the step: the last observation where an episode ended."""
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    dropped: np.ndarray
+    """The step failed. It counts as truncated, and must not be stored."""
+
+
+class EnvBatch:
+    """`obs` and `is_first` are what to act on next: an ended episode has already been reset."""
+
+    def __init__(self, task: Task, spec: TaskSpec, indices: Sequence[int]) -> None:
+        self.size = len(indices)
+        self.obs: Arrays = {}
+        self.is_first = np.ones(self.size, bool)
+        self._envs: VectorEnv[Arrays, np.ndarray, np.ndarray]
+        if task.config.subprocess:
+            makers = [functools.partial(_in_child, os.getpid(), task, spec, i) for i in indices]
+            self._envs = AsyncVectorEnv(
+                makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP
+            )
+        else:
+            makers = [functools.partial(GuardedEnv, task, spec, i) for i in indices]
+            self._envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.obs, _ = self._envs.reset(seed=list(seeds))  # type: ignore[arg-type]
+        self.is_first = np.ones(self.size, bool)
+
+    def step(self, action: np.ndarray) -> Outcome:
+        self.obs, reward, terminated, truncated, info = self._envs.step(action)
+        self.is_first = terminated | truncated
+        reached, dropped = self.obs, np.zeros(self.size, bool)
+        if self.is_first.any():
+            reached = {name: array.copy() for name, array in self.obs.items()}
+            for env in np.flatnonzero(self.is_first):
+                for name, array in info["final_obs"][env].items():
+                    reached[name][env] = array
+            dropped = info["final_info"].get("_fault", dropped)
+            for env in np.flatnonzero(dropped):
+                error = info["final_info"]["fault"][env].splitlines()[-1]
+                log.warning(
+                    "A step failed and was dropped, which ends its episode: %s", error[:200]
+                )
+        return Outcome(reached, reward, terminated, truncated, dropped)
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+def _in_child(parent: int, task: Task, spec: TaskSpec, index: int) -> Spaces:
+    """Gymnasium also builds one in the parent, for its spaces. That one needs no simulator."""
+    return Spaces(spec) if os.getpid() == parent else GuardedEnv(task, spec, index)

@@ -1,0 +1,80 @@
+"""An actor and the evaluator as Ray actors."""
+
+import time
+from collections.abc import Callable, Iterator
+
+import ray
+from ray.actor import ActorHandle
+
+from planfleet.actors.actor import Actor
+from planfleet.actors.evaluator import Evaluator
+from planfleet.common.messages import Chunk, Permit, Weights
+from planfleet.common.process import RemoteRole
+from planfleet.common.protocols import Compute, Setup
+from planfleet.common.reports import ActorReport, Evaluation, Report
+
+
+class RemoteActor(RemoteRole):
+    def __init__(self, make: Callable[[Compute], Actor], setup: Setup, replay: ActorHandle) -> None:
+        super().__init__(setup)
+        self._actor = make(self.compute)
+        self._replay = replay
+        self._permit = Permit(steps=0, random=True)
+        self._sent: list[Chunk] = []
+        self._exchange: ray.ObjectRef | None = None
+        self._newest: list[ray.ObjectRef] = []
+        self._loaded: list[ray.ObjectRef] = []
+
+    def _work(self, deadline: float) -> ActorReport:
+        while (left := deadline - time.monotonic()) > 0:
+            if not self._permit.steps and not self._renew_permit(left):
+                break
+            if not self._permit.random:
+                self._refresh_weights()
+            self._actor.step(self._permit.random)
+            self._permit = self._permit._replace(steps=self._permit.steps - 1)
+        return self._actor.report()
+
+    def halt(self) -> None:
+        """Hands over its last steps. Those sent before may still be on their way, so go again."""
+        ray.get(self._replay.push.remote(self._actor.number, self._sent + self._actor.flush()))
+        self._actor.close()
+
+    def _renew_permit(self, seconds: float) -> bool:
+        if self._exchange is None:
+            self._sent = self._actor.flush()
+            self._exchange = self._replay.exchange.remote(self._actor.number, self._sent)
+        with self._actor.waiting.running():
+            if not ray.wait([self._exchange], timeout=seconds)[0]:
+                return False
+        (self._permit, self._newest), self._exchange = ray.get(self._exchange), None
+        return True
+
+    def _refresh_weights(self) -> None:
+        """Goes on with the old weights while newer ones travel to this node."""
+        if self._newest != self._loaded and (
+            not self._loaded or ray.wait(self._newest, timeout=0)[0]
+        ):
+            self._actor.controller.load(ray.get(self._newest[0]))
+            self._loaded = self._newest
+
+
+class RemoteEvaluator(RemoteRole):
+    def __init__(self, make: Callable[[Compute], Evaluator], setup: Setup) -> None:
+        super().__init__(setup)
+        self._evaluator = make(self.compute)
+        self._steps: Iterator[Evaluation | None] = iter(())
+
+    def begin(self, weights: Weights, seed: int) -> tuple[Report | None, list[str]]:
+        self._steps = self._evaluator.stepwise(weights, seed)
+        return self.work(0)
+
+    def _work(self, deadline: float) -> Evaluation | None:
+        """Returns the result once the last episode has ended."""
+        for result in self._steps:
+            if result is not None or time.monotonic() >= deadline:
+                return result
+        return None
+
+    def close(self) -> None:
+        self._evaluator.close()

@@ -1,0 +1,1 @@
+"""The algorithms, a folder each, and the parts that they share."""

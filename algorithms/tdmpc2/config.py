@@ -1,0 +1,171 @@
+"""TD-MPC2's settings and presets. The defaults are the paper's single-task model, `5m`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from planfleet.common.protocols import Algorithm, Compute, DataNeeds, Policy, Updater
+from planfleet.common.settings import DERIVED
+from planfleet.common.specs import TaskSpec
+
+Fraction = Annotated[float, Field(gt=0, le=1)]
+
+_PLANNER_KEYS = (
+    *("candidates", "policy_candidates", "elites", "iterations"),
+    *("temperature", "min_std", "max_std", "survival"),
+)
+
+
+def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dict[str, Any]:
+    return {
+        "tdmpc2.encoder_width": encoder,
+        "tdmpc2.encoder_depth": depth,
+        "tdmpc2.hidden_width": hidden,
+        "tdmpc2.latent_width": latent,
+        "tdmpc2.q_heads": heads,
+    }
+
+
+_FOR_CPUS = {
+    "updates_per_step": 0.5,
+    "tdmpc2.batch_size": 128,
+    "tdmpc2.lr": 1e-3,
+    "tdmpc2.dropout": 0.0,
+    "tdmpc2.iterations": 3,
+}
+
+
+class TDMPC2(Algorithm):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "tiny": _size(64, 2, 64, 32, 2)
+        | _FOR_CPUS
+        | {
+            "steps": 20_000,
+            "tdmpc2.candidates": 64,
+            "tdmpc2.policy_candidates": 8,
+            "tdmpc2.elites": 8,
+        },
+        "small": _size(128, 2, 128, 64, 2)
+        | _FOR_CPUS
+        | {
+            "steps": 50_000,
+            "tdmpc2.candidates": 128,
+            "tdmpc2.policy_candidates": 16,
+            "tdmpc2.elites": 16,
+        },
+        "1m": _size(256, 2, 384, 128, 2),
+        "5m": _size(256, 2, 512, 512, 5),
+        "19m": _size(1024, 3, 1024, 768, 5),
+        "48m": _size(1792, 4, 1792, 768, 5),
+        "317m": _size(4096, 5, 4096, 1376, 8),
+    }
+    cpu_preset: ClassVar[str] = "small"
+    gpu_preset: ClassVar[str] = "5m"
+    acting_keys: ClassVar[tuple[str, ...]] = ("plan", *_PLANNER_KEYS)
+
+    encoder_width: PositiveInt = 256
+    """Width of the encoder's hidden layers."""
+    encoder_depth: Annotated[int, Field(ge=2)] = 2
+    """Layers in the encoder."""
+    hidden_width: PositiveInt = 512
+    """Width of the hidden layers of every other network."""
+    latent_width: Annotated[int, Field(gt=0, multiple_of=8)] = 512
+    """Width of the latent state, a multiple of 8."""
+    q_heads: Annotated[int, Field(ge=2)] = 5
+    """Members of the Q ensemble."""
+    bins: Annotated[int, Field(ge=2)] = 101
+    """Bins in which rewards and values are predicted."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.01
+    """Dropout in the first layer of each Q head."""
+
+    horizon: PositiveInt = 3
+    """Steps in a training window and in a plan."""
+    discount: Annotated[Fraction, DERIVED] = 0.99
+    """`auto`: 1 - 5 / the episode's time limit, within [0.95, 0.995]; 0.99 without a limit."""
+    batch_size: PositiveInt = 256
+    """Windows in one update."""
+    lr: PositiveFloat = 3e-4
+    """Adam's learning rate."""
+    encoder_lr_scale: PositiveFloat = 0.3
+    """The encoder's learning rate, as a share of `lr`."""
+    max_grad_norm: PositiveFloat = 20.0
+    """The norm to which gradients are clipped."""
+    rho: Fraction = 0.5
+    """Each step of a window weighs this much of the step before."""
+    consistency_weight: NonNegativeFloat = 20.0
+    """Weight of the latent prediction loss."""
+    reward_weight: NonNegativeFloat = 0.1
+    """Weight of the reward loss."""
+    value_weight: NonNegativeFloat = 0.1
+    """Weight of the Q loss."""
+    termination_weight: NonNegativeFloat = 1.0
+    """Weight of the termination loss, which starts with the first termination."""
+    entropy_weight: NonNegativeFloat = 1e-4
+    """Weight of the policy's entropy bonus."""
+    tau: Fraction = 0.01
+    """How far the target Q and the scale of Q values move in one update."""
+
+    plan: bool = True
+    """Act by planning. `false` acts with the policy network alone."""
+    candidates: PositiveInt = 512
+    """Action sequences scored in each iteration."""
+    policy_candidates: NonNegativeInt = 24
+    """How many of the candidates come from the policy network."""
+    elites: PositiveInt = 64
+    """The best candidates, to which the next iteration is fitted."""
+    iterations: Annotated[PositiveInt, DERIVED] = 6
+    """Iterations of a plan. `auto`: 6, or 8 with 20 or more action dimensions."""
+    temperature: PositiveFloat = 0.5
+    """Elites are weighted by softmax(temperature × score)."""
+    min_std: PositiveFloat = 0.05
+    """The least spread of the candidates, and so of exploration."""
+    max_std: PositiveFloat = 2.0
+    """The greatest spread of the candidates, with which each plan starts."""
+    survival: Literal["threshold", "probability"] = "threshold"
+    """A plan ends where termination is likelier than not, or is weighted by its chance to go on."""
+
+    @model_validator(mode="after")
+    def _check_planner(self) -> Self:
+        for small, large in [
+            ("elites", "candidates"),
+            ("policy_candidates", "candidates"),
+            ("min_std", "max_std"),
+        ]:
+            if getattr(self, small) > getattr(self, large):
+                raise ValueError(
+                    f"tdmpc2.{small}={getattr(self, small)} must not exceed "
+                    f"tdmpc2.{large}={getattr(self, large)}"
+                )
+        return self
+
+    def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
+        limit = spec.episode_steps
+        return {
+            "warmup_steps": max(1000, 5 * (limit or 0)),
+            "tdmpc2.discount": min(max(1 - 5 / limit, 0.95), 0.995) if limit else 0.99,
+            "tdmpc2.iterations": 8 if spec.action.size >= 20 else 6,
+        }
+
+    def unused_keys(self) -> dict[str, str]:
+        return {} if self.plan else {f"tdmpc2.{key}": "tdmpc2.plan=false" for key in _PLANNER_KEYS}
+
+    def data_needs(self, spec: TaskSpec) -> DataNeeds:
+        return DataNeeds(window_steps=self.horizon, batch_size=self.batch_size)
+
+    def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:
+        from planfleet.algorithms.tdmpc2.policy import TDMPC2Policy
+
+        return TDMPC2Policy(self, spec, compute)
+
+    def make_updater(self, spec: TaskSpec, compute: Compute, seed: int) -> Updater:
+        from planfleet.algorithms.tdmpc2.updater import TDMPC2Updater
+
+        return TDMPC2Updater(self, spec, compute, seed)

@@ -1,0 +1,93 @@
+"""The losses of one update, as pure functions. Tensors are [time, windows, ...]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from planfleet.algorithms import bins
+from planfleet.algorithms.layers import Ensemble
+from planfleet.algorithms.tdmpc2.config import TDMPC2
+from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash, two_values
+from planfleet.common.protocols import Batch, Tensors
+
+
+def td_target(
+    model: WorldModel,
+    target_q: Ensemble,
+    next_z: Tensor,
+    batch: Batch,
+    noise: Tensors,
+    discount: float,
+) -> Tensor:
+    """One-step targets. A time limit is no termination: it still bootstraps."""
+    action = model.sample_action(next_z, noise["action"])
+    next_value = two_values(target_q, next_z, action, noise["heads"]).amin(0)
+    return batch.reward + discount * ~batch.terminated * next_value
+
+
+def model_loss(
+    model: WorldModel, target_q: Ensemble, batch: Batch, noise: Tensors, config: TDMPC2
+) -> tuple[Tensor, Tensor, Tensors]:
+    """Returns the loss, the predicted latents z_0..z_H without gradient, and the loss's terms."""
+    with torch.no_grad():
+        next_z = model.encode({name: obs[1:] for name, obs in batch.obs.items()})
+        target = td_target(model, target_q, next_z, batch, noise, config.discount)
+
+    rollout = [model.encode({name: obs[0] for name, obs in batch.obs.items()})]
+    for action in batch.action.unbind():
+        rollout.append(model.dynamics(rollout[-1], action))
+    z = torch.stack(rollout)
+
+    z_action = torch.cat([z[:-1], batch.action], -1)
+    q_logits = model.q(z_action, noise.get("dropout"))
+    weight = _step_weights(batch.mask, config.rho)
+    terms = {
+        "consistency": (weight * (z[1:] - next_z).square().mean(-1)).sum(),
+        "reward": (weight * bins.cross_entropy(model.reward(z_action), batch.reward)).sum(),
+        "value": (weight * bins.cross_entropy(q_logits, target).mean(0)).sum(),
+    }
+    loss = (
+        config.consistency_weight * terms["consistency"]
+        + config.reward_weight * terms["reward"]
+        + config.value_weight * terms["value"]
+    )
+    if batch.task_terminates:
+        errors = functional.binary_cross_entropy_with_logits(
+            model.termination(z[1:]).squeeze(-1), batch.terminated.float(), reduction="none"
+        )
+        terms["termination"] = (_step_weights(batch.mask, 1.0) * errors).sum()
+        loss = loss + config.termination_weight * terms["termination"]
+    return loss, z.detach(), {name: term.detach() for name, term in terms.items()}
+
+
+def policy_loss(
+    model: WorldModel, z: Tensor, mask: Tensor, q_scale: Tensor, noise: Tensors, config: TDMPC2
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the loss, the new running scale of Q values, and the mean entropy term.
+
+    `z` is z_0..z_H, and `mask` covers the H steps between them.
+    """
+    mean, log_std = model.gaussian(z)
+    action = squash(mean, log_std, noise["action"])
+    entropy = scaled_entropy(log_std, noise["action"])
+    q = two_values(model.q, z, action, noise["heads"], noise.get("dropout")).mean(0)
+
+    ranked = q[0].detach().sort().values
+    spread = _percentile(ranked, 0.95) - _percentile(ranked, 0.05)
+    q_scale = q_scale.lerp(spread.clamp(min=1), config.tau)
+
+    weight = _step_weights(torch.cat([mask[:1], mask]), config.rho)
+    loss = -(weight * (q / q_scale + config.entropy_weight * entropy)).sum()
+    return loss, q_scale, entropy[0].detach().mean()
+
+
+def _step_weights(mask: Tensor, rho: float) -> Tensor:
+    """Weights that turn a sum into (1/T)·Σ_t ρ^t·(the mean over the windows real at t)."""
+    decay = rho ** torch.arange(len(mask), device=mask.device)
+    return decay[:, None] * mask / (len(mask) * mask.sum(1, keepdim=True).clamp(min=1))
+
+
+def _percentile(ranked: Tensor, share: float) -> Tensor:
+    position = share * (len(ranked) - 1)
+    below = int(position)
+    return ranked[below].lerp(ranked[min(below + 1, len(ranked) - 1)], position - below)

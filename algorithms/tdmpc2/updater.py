@@ -1,0 +1,114 @@
+"""One TD-MPC2 update: the world model, then the policy, then the target Q."""
+
+import copy
+
+import torch
+from torch import nn
+
+from planfleet.algorithms.compiling import Compiled, begin_step
+from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.algorithms.tdmpc2.config import TDMPC2
+from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
+from planfleet.algorithms.tdmpc2.model import WorldModel
+from planfleet.common.protocols import Batch, Compute, Tensors
+from planfleet.common.specs import TaskSpec
+
+
+class TDMPC2Updater:
+    def __init__(self, config: TDMPC2, spec: TaskSpec, compute: Compute, seed: int) -> None:
+        self._config, self._device = config, compute.device
+        self._generator = torch.Generator(compute.device).manual_seed(seed)
+        with torch.device(compute.device):
+            self.model = WorldModel(config, spec)
+            self.q_scale = torch.ones(())
+        self.model.initialize(self._generator)
+        self.target_q = copy.deepcopy(self.model.q).requires_grad_(False)
+
+        self._model_adam = ClippedAdam(
+            [
+                (self._parameters("encoder"), config.lr * config.encoder_lr_scale),
+                (self._parameters("dynamics", "reward", "termination", "q"), config.lr),
+            ],
+            eps=1e-8,
+            max_norm=config.max_grad_norm,
+        )
+        self._policy_adam = ClippedAdam(
+            [(self._parameters("policy"), config.lr)], eps=1e-5, max_norm=config.max_grad_norm
+        )
+        # The first termination adds a loss, and so changes the graph.
+        self._model_loss = {flag: Compiled(model_loss, compute) for flag in (False, True)}
+        self._policy_loss = Compiled(policy_loss, compute)
+
+    def update(self, batch: Batch) -> Tensors:
+        steps, windows, actions = batch.action.shape
+        return self.update_with(
+            batch,
+            model_noise=self._noise((steps, windows), actions, self._config.q_heads),
+            policy_noise=self._noise((steps + 1, windows), actions, 2),
+        )
+
+    def update_with(self, batch: Batch, model_noise: Tensors, policy_noise: Tensors) -> Tensors:
+        """The update that the given noise determines."""
+        begin_step()
+        config, model = self._config, self.model
+        model.task_terminates.fill_(batch.task_terminates)
+
+        loss, z, terms = self._model_loss[batch.task_terminates](
+            model, self.target_q, batch, model_noise, config
+        )
+        metrics = {f"loss/{name}": term.clone() for name, term in terms.items()}
+        metrics["loss/model"] = loss.detach().clone()
+        metrics["learner/model_grad_norm"] = self._model_adam.minimize(loss)
+
+        loss, q_scale, entropy = self._policy_loss(
+            model, z, batch.mask, self.q_scale, policy_noise, config
+        )
+        metrics["loss/policy"] = loss.detach().clone()
+        metrics["learner/entropy"] = entropy.clone()
+        metrics["learner/q_scale"] = self.q_scale = q_scale.detach().clone()
+        metrics["learner/policy_grad_norm"] = self._policy_adam.minimize(loss)
+
+        with torch.no_grad():
+            torch._foreach_lerp_([*self.target_q.parameters()], [*model.q.parameters()], config.tau)
+        return metrics
+
+    def weights(self) -> Tensors:
+        return self.model.state_dict()
+
+    def state(self) -> Tensors:
+        moments = self._model_adam.state() | self._policy_adam.state()
+        return {
+            **self.model.state_dict(prefix="model/"),
+            **self.target_q.state_dict(prefix="target_q/"),
+            **{f"adam/{key}": value for key, value in moments.items()},
+            "q_scale": self.q_scale,
+            "generator": self._generator.get_state(),
+        }
+
+    def load_state(self, state: Tensors) -> None:
+        def under(prefix: str) -> Tensors:
+            return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+
+        self.model.load_state_dict(under("model/"))
+        self.target_q.load_state_dict(under("target_q/"))
+        self._model_adam.load_state(under("adam/"))
+        self._policy_adam.load_state(under("adam/"))
+        self.q_scale = state["q_scale"].to(self._device)
+        self._generator.set_state(state["generator"].cpu())
+
+    def _parameters(self, *parts: str) -> dict[str, nn.Parameter]:
+        named = self.model.named_parameters()
+        return {name: parameter for name, parameter in named if name.split(".")[0] in parts}
+
+    def _noise(self, shape: tuple[int, int], actions: int, dropout_heads: int) -> Tensors:
+        """Drawn outside the losses, so that eager and compiled code make the same update."""
+        config, generator, device = self._config, self._generator, self._device
+        noise = {
+            "action": torch.randn(*shape, actions, generator=generator, device=device),
+            "heads": torch.randn(config.q_heads, generator=generator, device=device),
+        }
+        if config.dropout:
+            size = (dropout_heads, *shape, config.hidden_width)
+            uniform = torch.rand(size, generator=generator, device=device)
+            noise["dropout"] = uniform.ge_(config.dropout).div_(1 - config.dropout)
+        return noise

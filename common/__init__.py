@@ -1,0 +1,1 @@
+"""What the roles agree on: specs, messages, protocols and errors."""

@@ -1,0 +1,26 @@
+"""How much of this machine is ours. A container or a batch job may get less than the host has."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def cpu_count() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        cpus = min(cpus, math.ceil(quota / period))
+    return cpus
+
+
+def memory_bytes() -> int:
+    memory = psutil.virtual_memory().total
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            memory = min(memory, int((_CGROUP / limit).read_text()))
+    return memory

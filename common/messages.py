@@ -1,0 +1,81 @@
+"""What the roles send each other. Arrays travel as numpy, which Ray moves most cheaply."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from planfleet.common.specs import Arrays
+
+
+class Stream(NamedTuple):
+    """One environment's run of episodes. A replaced actor has a new incarnation."""
+
+    actor: int
+    incarnation: int
+    env: int
+
+
+@dataclass
+class Chunk:
+    """T consecutive steps of one episode, in the environment's units.
+
+    `action[t]` leads from `obs[t]` to `obs[t + 1]` and earns `reward[t]`, so `obs` has T + 1
+    rows. The flags describe the last of them. T is 0 where a fault only ends the episode.
+    """
+
+    stream: Stream
+    sequence: int
+    """Counts the stream's chunks, so that one sent twice is stored once."""
+    version: int
+    """The oldest weights that chose any of the actions."""
+    obs: Arrays
+    action: np.ndarray
+    reward: np.ndarray
+    first: bool = False
+    """`obs[0]` starts the episode."""
+    terminated: bool = False
+    truncated: bool = False
+    extras: Arrays = field(default_factory=dict)
+
+    @property
+    def steps(self) -> int:
+        return len(self.reward)
+
+    @property
+    def last(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class Permit(NamedTuple):
+    """Replay's leave for an actor to step each of its environments `steps` times."""
+
+    steps: int
+    random: bool
+
+
+@dataclass
+class Bundle:
+    """Several batches of windows. Every array is [batches, time, windows, ...].
+
+    `obs` has one more row of time than the rest, and a frame axis after the windows. Past an
+    episode's end, `mask` is false and the last real row is repeated.
+    """
+
+    obs: Arrays
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    mask: np.ndarray
+    extras: Arrays
+    task_terminates: bool
+    """Replay has seen a termination, in these windows or any others."""
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+
+class Weights(NamedTuple):
+    version: int
+    """The number of updates behind these weights."""
+    arrays: Arrays

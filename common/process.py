@@ -1,0 +1,67 @@
+"""Setting up a process that runs one role and nothing else."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import time
+from abc import ABC, abstractmethod
+
+import torch
+
+from planfleet.common.machine import cpu_count
+from planfleet.common.protocols import Compute, Setup
+from planfleet.common.reports import Report, log
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_process(threads: int) -> None:
+    torch.set_num_threads(min(threads, cpu_count()))
+    # glibc hands large freed blocks back to the system, and then pays a page fault for every 4 kB
+    # of the next tensor. Networks free and take the same blocks thousands of times a second.
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+
+
+def choose_compute(setup: Setup) -> Compute:
+    if setup.gpu and not torch.cuda.is_available():
+        log.warning("Ray assigned a GPU, but torch there cannot use CUDA. Running on the CPU.")
+    return Compute("cuda" if setup.gpu and torch.cuda.is_available() else "cpu", setup.compile)
+
+
+class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+class RemoteRole(ABC):
+    """The base of the roles that run networks in a Ray actor.
+
+    The supervisor calls `work` again and again. A role therefore needs no thread and no lock, is
+    between two steps whenever it is asked for its state, and stops when the calls do.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self._notices = _Notices()
+        log.addHandler(self._notices)
+        log.propagate = False
+        tune_process(setup.threads)
+        if setup.niceness:
+            os.nice(setup.niceness)
+        self.compute = choose_compute(setup)
+
+    def work(self, seconds: float) -> tuple[Report | None, list[str]]:
+        """Works for about this long. Returns a report, and any notices for the user."""
+        report = self._work(time.monotonic() + seconds)
+        notices, self._notices.messages = self._notices.messages, []
+        return report, notices
+
+    @abstractmethod
+    def _work(self, deadline: float) -> Report | None: ...

@@ -1,0 +1,138 @@
+"""All that the roles know about an algorithm."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+
+from planfleet.common.settings import Settings
+from planfleet.common.specs import ArraySpec, TaskSpec
+
+if TYPE_CHECKING:  # Settings are read, and refused, without the seconds that torch takes to load.
+    from torch import Tensor
+
+Tensors = dict[str, "Tensor"]
+CompileMode = bool | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where and how a role runs its networks."""
+
+    device: str = "cpu"
+    compile: CompileMode = False
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What placement asks of a role's process. Only there can it be made a `Compute`."""
+
+    gpu: bool
+    compile: CompileMode
+    threads: int
+    niceness: int = 0
+
+
+class Inputs(NamedTuple):
+    """What a policy sees of a batch of environments."""
+
+    obs: Tensors
+    """[envs, frames, ...] each, oldest frame first, in the environment's own types."""
+    is_first: Tensor
+    """[envs], true where an episode starts: the state of those environments is stale."""
+    previous_action: Tensor
+    """[envs, actions] in [-1, 1], as executed; zero where an episode starts."""
+
+
+class Decision(NamedTuple):
+    action: Tensor
+    """[envs, actions] in [-1, 1]."""
+    state: Tensors
+    extras: Tensors
+    """[envs, ...] each, stored with the step as `DataNeeds.extras` declares."""
+
+
+class Batch(NamedTuple):
+    """Windows of consecutive steps, [time, windows, ...], on the learner's device."""
+
+    obs: Tensors
+    """[time + 1, windows, frames, ...] each."""
+    action: Tensor
+    """In [-1, 1]; `action[t]` leads from `obs[t]` to `obs[t + 1]`."""
+    reward: Tensor
+    terminated: Tensor
+    """True terminations only, never time limits."""
+    mask: Tensor
+    """False on the padding after an episode's end. A window's first step is always real."""
+    extras: Tensors
+    task_terminates: bool
+    """Replay has seen a termination. It never turns false again."""
+
+
+class Policy(Protocol):
+    """Acts for a batch of environments. The caller holds its state and draws its noise."""
+
+    def initial_state(self, envs: int) -> Tensors: ...
+
+    def noise_shapes(self, envs: int) -> dict[str, tuple[int, ...]]:
+        """The standard normal draws that one call of `act` uses."""
+
+    def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision: ...
+
+    def load_weights(self, weights: Tensors) -> None:
+        """Copies the weights in place, so that compiled code and CUDA graphs stay valid."""
+
+
+class Updater(Protocol):
+    """Learns from batches. It knows nothing of Ray, environments or replay."""
+
+    def update(self, batch: Batch) -> Tensors:
+        """One update. Returns scalars by TensorBoard tag, left on the device."""
+
+    def weights(self) -> Tensors:
+        """What `Policy.load_weights` takes."""
+
+    def state(self) -> Tensors:
+        """Everything needed to go on as if never stopped, random state included."""
+
+    def load_state(self, state: Tensors) -> None: ...
+
+
+@dataclass(frozen=True)
+class DataNeeds:
+    """The data that an algorithm learns from."""
+
+    window_steps: int
+    batch_size: int
+    extras: Mapping[str, ArraySpec] = field(default_factory=dict)
+    """What the policy stores with each step. Steps of the warm-up hold zeros."""
+
+
+class Algorithm(Settings):
+    """An algorithm's settings, and the maker of its policy and updater."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    """Named sets of defaults, by dotted key. They may set the run's own keys too."""
+    cpu_preset: ClassVar[str]
+    gpu_preset: ClassVar[str]
+    acting_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields that may change once the policy is trained."""
+
+    def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
+        """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key."""
+        return {}
+
+    def unused_keys(self) -> dict[str, str]:
+        """Keys that have no effect with these settings, each with the reason."""
+        return {}
+
+    @abstractmethod
+    def data_needs(self, spec: TaskSpec) -> DataNeeds: ...
+
+    @abstractmethod
+    def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy: ...
+
+    @abstractmethod
+    def make_updater(self, spec: TaskSpec, compute: Compute, seed: int) -> Updater: ...

@@ -1,0 +1,57 @@
+"""The base of every group of settings."""
+
+import re
+from decimal import Decimal
+from typing import Any, TypeGuard, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
+
+DERIVED = object()
+"""Marks a field, in `Annotated`, whose default follows from the task and the other settings.
+
+Users leave it out or write `auto`. It is filled in before a run starts, so roles see plain values.
+"""
+
+_NUMBER = re.compile(r"([-+]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([kKmM]?)")
+_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
+
+
+class Settings(BaseModel):
+    """Frozen, typed settings. A field's docstring is its help text and its reference entry."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_number(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if not _is_numeric(annotation):
+            return value
+        if isinstance(value, bool):
+            raise ValueError("Input should be a number")
+        if isinstance(value, str) and (match := _NUMBER.fullmatch(value.strip())):
+            number = Decimal(match[1]) * _SCALES[match[2].lower()]
+            return int(number) if number == int(number) else float(number)
+        return value
+
+
+def _is_numeric(annotation: Any) -> bool:
+    return annotation in (int, float) or any(map(_is_numeric, get_args(annotation)))
+
+
+def is_group(annotation: Any) -> TypeGuard[type[Settings]]:
+    return isinstance(annotation, type) and issubclass(annotation, Settings)
+
+
+def fields_by_key(group: type[Settings], prefix: str = "") -> dict[str, FieldInfo]:
+    """Every setting in a group and its subgroups, by dotted key."""
+    fields = {}
+    for name, field in group.model_fields.items():
+        if is_group(field.annotation):
+            fields |= fields_by_key(field.annotation, f"{prefix}{name}.")
+        else:
+            fields[prefix + name] = field
+    return fields

@@ -1,0 +1,1 @@
+"""Settings, placement, the two runtimes, the supervisor and the run folder."""

@@ -1,0 +1,54 @@
+"""Evaluates a stored policy in this process."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
+from planfleet.actors.envs.tasks import Task, is_factory
+from planfleet.actors.evaluator import Evaluator
+from planfleet.common.errors import InputError
+from planfleet.common.process import choose_compute
+from planfleet.common.protocols import Setup
+from planfleet.common.reports import Evaluation
+from planfleet.deploy.placement import local_hardware, place
+from planfleet.deploy.progress import showing_notices
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.sources import Setting
+from planfleet.deploy.store.policy_file import read_policy
+
+_KEYS = (
+    *("task", "seed", "learner.device"),
+    *("env.kwargs", "env.action_repeat", "env.max_steps", "env.subprocess"),
+    *("eval.episodes", "eval.envs", "eval.max_steps", "eval.kwargs"),
+)
+
+
+def evaluate(path: Path, overrides: Sequence[Setting]) -> Evaluation:
+    stored = read_policy(path)
+    trained = resolve(stored.settings)
+    allowed = [*_KEYS, *(f"{trained.algorithm}.{key}" for key in trained.method.acting_keys)]
+    for setting in overrides:
+        if setting.key not in allowed:
+            raise setting.error(
+                f"{setting.key} has no effect on eval, which takes {', '.join(allowed)}."
+            )
+    if is_factory(trained.task) and path.is_file() and all(s.key != "task" for s in overrides):
+        raise InputError(
+            f"This policy's task is the code {trained.task}, which a file alone may not run. "
+            f"If you trust it, add task={trained.task}."
+        )
+    # A run that had evaluation turned off is still evaluated here.
+    kept = [s for s in stored.settings if (s.key, s.value) != ("eval.episodes", 0)]
+    config = resolve([*kept, *overrides], spec=stored.spec)
+    if not config.eval.episodes:
+        raise InputError("eval.episodes=0 leaves nothing to evaluate.")
+
+    task = Task(config.task, config.env)
+    spec = inspect_task(task.with_kwargs(config.eval.kwargs))
+    check_same_spaces(stored.spec, spec, f"task={config.task}")
+    gpu = place(config, local_hardware()).learner.setup.gpu
+    compute = choose_compute(Setup(gpu, compile=False, threads=1))
+    evaluator = Evaluator(config.method, spec, task, config.eval, compute)
+    with showing_notices(), contextlib.closing(evaluator):
+        return evaluator.evaluate(stored.weights, config.seed)

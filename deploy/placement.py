@@ -1,0 +1,152 @@
+"""Shares the CPUs and GPUs out among the roles."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from planfleet.common.errors import InputError
+from planfleet.common.machine import cpu_count
+from planfleet.common.protocols import Setup
+from planfleet.deploy.settings.schema import RunConfig
+
+_LEAST_SHARE = 0.001
+_MAX_LEARNER_THREADS = 8
+# Where cores are short, actors give way to the one learner, and the evaluator to both.
+_ACTOR_NICENESS = 3
+_EVALUATOR_NICENESS = 8
+
+
+@dataclass(frozen=True)
+class Hardware:
+    cpus: int
+    gpus: int
+    resources: Mapping[str, float] = field(default_factory=dict)
+    name: str = "the cluster"
+
+
+def local_hardware() -> Hardware:
+    """Asks torch, since a GPU that this build of it cannot use is no use."""
+    import torch
+
+    return Hardware(cpu_count(), torch.cuda.device_count(), name="this machine")
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What one role asks of Ray, and how it sets its process up."""
+
+    cpus: float
+    gpus: float
+    resources: Mapping[str, float]
+    setup: Setup
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Replay and the evaluator reserve no CPU, so that a run fits the smallest machine."""
+
+    learner: Seat
+    actor: Seat
+    evaluator: Seat
+
+
+def place(config: RunConfig, hardware: Hardware) -> Placement:
+    """Raises where the roles cannot all be placed, since Ray would wait for ever."""
+    actors = config.actors
+    learner_gpus, actor_gpus, evaluator_gpus = _share_gpus(config, hardware)
+    actor_cpus = (
+        _equal_share(hardware.cpus, actors.count + 1) if actors.cpus == "auto" else actors.cpus
+    )
+    if config.runtime == "ray":
+        _check_fits("actors.cpus", actor_cpus, actors.count, hardware.cpus, "CPUs", hardware)
+        for name, amount in actors.resources.items():
+            users, present = (
+                actors.count + bool(config.eval.episodes),
+                hardware.resources.get(name, 0),
+            )
+            _check_fits(f"actors.resources.{name}", amount, users, present, name, hardware)
+    spare_cpus = hardware.cpus - actors.count * actor_cpus
+
+    def seat(cpus: float, gpus: float, threads: float, acts: bool, niceness: int = 0) -> Seat:
+        setup = Setup(gpus > 0, config.compile, max(int(threads), 1), niceness)
+        return Seat(cpus, gpus, actors.resources if acts else {}, setup)
+
+    # One spare core is left to replay, the evaluator and the compiler.
+    learner_threads = 1 if learner_gpus else min(spare_cpus - 1, _MAX_LEARNER_THREADS)
+    return Placement(
+        learner=seat(_floor(min(spare_cpus, actor_cpus, 1)), learner_gpus, learner_threads, False),
+        actor=seat(actor_cpus, actor_gpus, actor_cpus, True, _ACTOR_NICENESS),
+        evaluator=seat(0, evaluator_gpus, actor_cpus, True, _EVALUATOR_NICENESS),
+    )
+
+
+def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, float]:
+    """For the learner, each actor and the evaluator.
+
+    By default they all use a GPU: a CPU plans the published model twice a second, which would
+    leave the learner's GPU idle.
+    """
+    total, count, evaluators = hardware.gpus, config.actors.count, int(config.eval.episodes > 0)
+    device, learner, actor = config.learner.device, config.learner.gpus, config.actors.gpus
+    if device == "cuda" and (not total or learner == 0):
+        cause = (
+            f"learner.gpus is {learner}"
+            if total
+            else f"{hardware.name} has none that torch can use"
+        )
+        raise InputError(f"learner.device=cuda needs a GPU, but {cause}. Try learner.device=auto.")
+    if device == "cpu" and learner not in ("auto", 0):
+        raise InputError(f"learner.gpus={learner:g} has no effect with learner.device=cpu.")
+    if device == "cpu" or (not total and learner == "auto"):
+        learner = 0
+    if learner != "auto" and learner > total:
+        raise InputError(f"learner.gpus={learner:g} needs a GPU; {hardware.name} has none.")
+
+    if actor == "auto":
+        if device == "cpu" or not total:
+            actor = 0
+        elif total > 1:
+            actor = _equal_share(total - (learner != 0), count + evaluators)
+        elif learner == "auto":
+            actor = _equal_share(1, count + evaluators + 1)
+        else:
+            actor = _floor((1 - learner) / (count + evaluators))
+    _check_fits("actors.gpus", actor, count, total, "GPUs", hardware)
+
+    # A share cannot span two GPUs, so the learner and the evaluator get gaps that actors leave.
+    each = int(1 / actor + 1e-9) if actor else count
+    gaps = sorted(1 - actor * min(max(count - gpu * each, 0), each) for gpu in range(total))
+    largest, second = [0.0, 0.0, *gaps][:-3:-1]
+    if learner == "auto":
+        shared = evaluators and actor and second < _LEAST_SHARE
+        learner = max(_floor(largest / 2 if shared else largest), _LEAST_SHARE)
+    if learner > largest + 1e-9:
+        raise InputError(
+            f"actors.gpus={actor:g} × {count} actors leaves the learner too little of the "
+            f"{total} GPUs that {hardware.name} has. "
+            f"Try actors.gpus={_equal_share(total, count + evaluators + 1):g} and learner.gpus=auto."
+        )
+    return learner, actor, _floor(min(actor, max(second, largest - learner)))
+
+
+def _check_fits(
+    key: str, each: float, count: int, present: float, unit: str, hardware: Hardware
+) -> None:
+    if each > 1 and each != int(each):
+        raise InputError(f"{key}={each:g}: above 1, Ray only hands out whole numbers.")
+    if each * count > present + 1e-9:
+        advice = f" Try {key}={_equal_share(present, count + 2):g}." if present else ""
+        raise InputError(
+            f"{key}={each:g} × {count} needs {each * count:g} {unit}; "
+            f"{hardware.name} has {present:g}.{advice}"
+        )
+
+
+def _equal_share(units: float, users: int) -> float:
+    """A whole unit, or 1/k of one, so that shares fill each unit without a remainder."""
+    return _floor(1 / math.ceil(users / units)) if units else 0.0
+
+
+def _floor(share: float) -> float:
+    """Ray counts in ten-thousandths."""
+    return max(math.floor(share * 10_000 + 1e-6), 0) / 10_000

@@ -1,0 +1,115 @@
+"""What the user sees during a run: a live display on a terminal, plain lines anywhere else."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from planfleet.common.reports import log
+
+_PLAIN_EVERY_SECONDS = 10.0
+_ADVICE = {
+    "learner": "more actors cannot help; a GPU, a smaller preset or fewer updates_per_step would",
+    "actors": "raise actors.count if there are spare cores, or make acting cheaper",
+}
+
+
+class Status(NamedTuple):
+    phase: str
+    seconds: float
+    steps: int
+    total_steps: int
+    train_return: float | None
+    eval_return: float | None
+    steps_per_second: float
+    updates_per_second: float
+    seconds_left: float | None
+    bottleneck: str | None
+
+    def parts(self) -> list[str]:
+        left = "-" if self.seconds_left is None else _clock(self.seconds_left)
+        return [
+            f"{self.phase}  {self.steps:,}/{self.total_steps:,} steps",
+            f"return {_number(self.train_return)}  eval {_number(self.eval_return)}",
+            f"{self.steps_per_second:,.0f} steps/s  {self.updates_per_second:,.0f} updates/s",
+            f"{_clock(self.seconds)} elapsed  {left} left",
+        ]
+
+
+class Progress:
+    def __init__(self) -> None:
+        console = Console()
+        self._live = Live(console=console, auto_refresh=False) if console.is_interactive else None
+        self._printed: Status | None = None
+
+    def show(self, status: Status) -> None:
+        if self._live is not None:
+            steps, returns, speed, clock = status.parts()
+            advice = _ADVICE.get(status.bottleneck or "")
+            lines = Group(
+                ProgressBar(total=status.total_steps, completed=status.steps, width=60),
+                Text(f"\n{steps}  {clock}\n{returns}  {speed}"),
+                Text(f"bottleneck: {status.bottleneck} ({advice})" if advice else "", style="dim"),
+            )
+            self._live.start()
+            self._live.update(lines, refresh=True)
+            return
+        last = self._printed
+        if (
+            not last
+            or last.phase != status.phase
+            or status.seconds - last.seconds >= _PLAIN_EVERY_SECONDS
+        ):
+            self._printed = status
+            say(" | ".join([*status.parts(), f"bottleneck: {status.bottleneck or '-'}"]))
+
+    def close(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+
+def say(line: str) -> None:
+    """A run outlives the reader of its output, such as `head` or a closed terminal."""
+    with contextlib.suppress(OSError):
+        print(line, flush=True)
+
+
+class _Once(logging.Handler):
+    _MOST = 100
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._seen and len(self._seen) < self._MOST:
+            self._seen.add(message)
+            with contextlib.suppress(OSError):
+                print(f"note: {message}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def showing_notices() -> Iterator[None]:
+    """Prints each notice once, however many roles give it."""
+    handler = _Once()
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

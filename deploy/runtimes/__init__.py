@@ -1,0 +1,1 @@
+"""Two ways to run the same roles: on Ray, or in one process."""

@@ -1,0 +1,78 @@
+"""Joins a Ray cluster, or starts a private Ray that no other host can see or hears from."""
+
+import contextlib
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import ray
+
+from planfleet.common.errors import InputError
+from planfleet.deploy.placement import Hardware
+
+_MAX_TEMP_PATH = 35
+"""Ray adds up to 68 bytes to reach its sockets, and a socket's path may have 103."""
+_OWN_TOKEN = secrets.token_hex(32)
+"""One for the life of the process, since Ray reads it only once."""
+
+
+def is_local(address: str | None) -> bool:
+    """Whether the run starts its own Ray. A program that has called `ray.init` keeps that one."""
+    return (
+        not ray.is_initialized()
+        and (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+    )
+
+
+@contextlib.contextmanager
+def local_ray(hardware: Hardware) -> Iterator[None]:
+    environment = {
+        # Despite its name, the only switch that makes all of Ray listen on loopback alone.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        environment["RAY_AUTH_TOKEN"] = _OWN_TOKEN  # Or Ray would write one to the home folder.
+    options: dict[str, Any] = {}
+    if len(os.fsencode(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()))) > _MAX_TEMP_PATH:
+        options["_temp_dir"] = f"/tmp/ray-{os.getuid()}"
+    try:
+        with (
+            mock.patch.dict(os.environ, environment),
+            mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+            # Even with the dashboard and usage statistics off, this server asks cloud metadata
+            # addresses where it is. A run needs nothing from it, and Ray has no switch for it.
+            mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
+        ):
+            ray.init(
+                address="local",
+                num_cpus=hardware.cpus,
+                num_gpus=hardware.gpus,
+                resources=dict(hardware.resources),
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                # Ray's default of 15 leaves no room to rank the roles below one another.
+                _system_config={"worker_niceness": 0},
+                **options,
+            )
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def cluster(address: str | None) -> Iterator[Hardware]:
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            address = address or os.environ["RAY_ADDRESS"]
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(address=address, logging_level=logging.ERROR)
+            except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+                raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        resources = ray.cluster_resources()
+        yield Hardware(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), resources)

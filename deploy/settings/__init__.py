@@ -1,0 +1,1 @@
+"""From files and the command line to the settings of a run, and back to text."""

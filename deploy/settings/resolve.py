@@ -1,0 +1,143 @@
+"""Layers settings over a preset and the defaults, and checks the result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from planfleet.actors.envs.tasks import default_action_repeat
+from planfleet.algorithms.registry import ALGORITHMS
+from planfleet.common.errors import InputError, nearest
+from planfleet.common.settings import DERIVED
+from planfleet.common.specs import TaskSpec
+from planfleet.deploy.settings.schema import RunConfig, all_fields, run_config_type
+from planfleet.deploy.settings.sources import Setting
+
+_WARMUP_STEPS_PER_ENV = 50
+"""With fewer, a warm-up spread over many environments sees nothing but the starts of episodes."""
+
+
+def resolve(
+    settings: Sequence[Setting], gpu: bool = False, spec: TaskSpec | None = None
+) -> RunConfig:
+    """Later settings win. `gpu` says whether there is one, and `spec` fills in derived defaults."""
+    given = _merge(settings)
+    name = (
+        _choice(given.get("algorithm"), ALGORITHMS) or RunConfig.model_fields["algorithm"].default
+    )
+    algorithm = ALGORITHMS[name]
+    given = _without_other_algorithms(given, name)
+
+    learner = {key: given[key].value for key in ("learner.device", "learner.gpus") if key in given}
+    gpu = gpu and learner.get("learner.device") != "cpu" and learner.get("learner.gpus") != 0
+    preset = _choice(given.get("preset"), algorithm.presets)
+    preset = preset or (algorithm.gpu_preset if gpu else algorithm.cpu_preset)
+    defaults = {"preset": preset, **algorithm.presets[preset]}
+    task = given["task"].value if "task" in given else None
+    if task and isinstance(task, str) and "env.action_repeat" not in given:
+        defaults["env.action_repeat"] = default_action_repeat(task)
+
+    config_type = run_config_type(name, algorithm)
+    config = _validate(config_type, defaults, given)
+    if spec is not None:
+        config = _validate(config_type, _derived(config, spec) | defaults, given)
+    _check_effects(config, given)
+    return config
+
+
+def _merge(settings: Sequence[Setting]) -> dict[str, Setting]:
+    fields, given = all_fields(), dict[str, Setting]()
+    for setting in settings:
+        if setting.value == "auto" and DERIVED in fields[setting.key].metadata:
+            given.pop(setting.key, None)
+        else:
+            earlier = given[setting.key].value if setting.key in given else None
+            given[setting.key] = replace(setting, value=_overlay(earlier, setting.value))
+    return given
+
+
+def _overlay(earlier: Any, later: Any) -> Any:
+    """`env.kwargs.a=1` keeps the other keywords, and `env.kwargs={}` clears them."""
+    if isinstance(earlier, dict) and isinstance(later, dict) and later:
+        return earlier | {key: _overlay(earlier.get(key), value) for key, value in later.items()}
+    return later
+
+
+def _choice(setting: Setting | None, options: Mapping[str, Any]) -> str | None:
+    if setting is None:
+        return None
+    if not isinstance(setting.value, str) or setting.value not in options:
+        raise setting.error(
+            f"Unknown {setting.key} {setting.value!r}. Did you mean "
+            f"{nearest(str(setting.value), options)}? There are: {', '.join(options)}."
+        )
+    return setting.value
+
+
+def _without_other_algorithms(given: dict[str, Setting], name: str) -> dict[str, Setting]:
+    """One file may serve several algorithms."""
+    others = {key for key in given if key.partition(".")[0] in ALGORITHMS.keys() - {name}}
+    for key in sorted(others):
+        if not given[key].origin:
+            raise InputError(f"{key} has no effect with algorithm={name}.")
+    return {key: setting for key, setting in given.items() if key not in others}
+
+
+def _derived(config: RunConfig, spec: TaskSpec) -> dict[str, Any]:
+    derived = config.method.task_defaults(spec)
+    warmup = max(derived.get("warmup_steps", 0), _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
+    # An evaluation costs as much as collecting its steps, so it should not come much more often.
+    every = min(max(10 * (spec.episode_steps or 500), 1000), 5000)
+    return derived | {
+        "warmup_steps": min(warmup, config.steps // 2),
+        "eval.every": max(every, config.steps // 50),
+    }
+
+
+def _validate(
+    config_type: type[RunConfig], defaults: dict[str, Any], given: dict[str, Setting]
+) -> RunConfig:
+    nested: dict[str, Any] = {}
+    for key, value in (defaults | {key: setting.value for key, setting in given.items()}).items():
+        group, _, name = key.rpartition(".")
+        (nested.setdefault(group, {}) if group else nested)[name] = value
+    try:
+        return config_type.model_validate(nested)
+    except ValidationError as error:
+        raise InputError(_explain(error, given)) from None
+
+
+def _explain(error: ValidationError, given: dict[str, Setting]) -> str:
+    """A line for each bad setting. One that takes several types has an error for each."""
+    lines, allowed = [], dict[str, list[str]]()
+    for detail in error.errors():
+        message, place = detail["msg"].removeprefix("Value error, "), list(map(str, detail["loc"]))
+        if key := next((key for key in (place[0], ".".join(place[:2])) if key in given), None):
+            allowed.setdefault(key, []).append(message.split(", unable")[0])
+        else:
+            lines.append(f"{message}.")
+    for key, messages in allowed.items():
+        rules = " or ".join(dict.fromkeys(m.removeprefix("Input should be ") for m in messages))
+        rules = f"it must be {rules}" if messages[0].startswith("Input should be ") else rules
+        lines.append(str(given[key].error(f"{key}={given[key].value!r} is not valid: {rules}.")))
+    return "\n".join(lines)
+
+
+def _check_effects(config: RunConfig, given: dict[str, Setting]) -> None:
+    """A file may hold settings for other occasions. One that was just typed is meant to matter."""
+    if config.stop_at_return is not None and not config.eval.episodes:
+        raise InputError("stop_at_return needs evaluation, which eval.episodes=0 turns off.")
+    typed = [key for key, setting in given.items() if not setting.origin]
+    unused = config.unused_keys()
+    for key in typed:
+        if key in unused:
+            raise InputError(f"{key} has no effect with {unused[key]}.")
+    preset = config.method.presets[config.preset]
+    if "preset" in typed and preset and all(key in given and given[key].origin for key in preset):
+        differing = [key for key, value in preset.items() if given[key].value != value]
+        if differing:
+            raise InputError(
+                f"preset={config.preset} has no effect: a file wins over a preset, and this one "
+                f"sets all that the preset does, such as {differing[0]} ({given[differing[0]].origin})."
+            )

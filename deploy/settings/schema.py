@@ -1,0 +1,84 @@
+"""Every setting of a run."""
+
+import functools
+from typing import Annotated, Literal
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, create_model
+from pydantic.fields import FieldInfo
+
+from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
+from planfleet.algorithms.registry import ALGORITHMS
+from planfleet.common.protocols import Algorithm, CompileMode
+from planfleet.common.settings import DERIVED, Settings, fields_by_key
+from planfleet.learner.config import LearnerConfig
+from planfleet.replay.config import ReplayConfig
+
+
+class RayConfig(Settings):
+    address: str | None = None
+    """A running cluster. By default `RAY_ADDRESS`, or else a private Ray on this machine."""
+
+
+class RunConfig(Settings):
+    task: str = ""
+    """A dm_control task such as `walker-walk`, a Gymnasium id, or `module:factory`."""
+    algorithm: str = "tdmpc2"
+    """The algorithm, whose own settings go under its name."""
+    preset: Annotated[str, DERIVED] = ""
+    """A named set of defaults. `auto`: the published one if the learner has a GPU, else `small`."""
+    steps: PositiveInt = 500_000
+    """Steps to collect, over all actors. A step is one decision."""
+    warmup_steps: Annotated[NonNegativeInt, DERIVED] = 0
+    """Random steps first. `auto`: 5 episodes, 1,000, or 50 an environment; at most `steps`/2."""
+    updates_per_step: PositiveFloat | Literal["free"] = 1.0
+    """Whichever side is ahead of this ratio waits. `free`: neither does."""
+    seed: NonNegativeInt = 0
+    """Seeds the networks, the environments, exploration and sampling."""
+    max_seconds: PositiveFloat | None = None
+    """Stop training this long after the command started."""
+    stop_at_return: float | None = None
+    """Stop once an evaluation's mean reaches this. Its weights become the run's policy."""
+    run_dir: str | None = None
+    """The run's folder. By default a new one under `runs/`."""
+    runtime: Literal["ray", "inline"] = "ray"
+    """`inline` runs every role in turn in one process, and on a CPU repeats bit for bit."""
+    compile: CompileMode = "auto"
+    """`auto` starts eagerly and compiles on spare CPU time. `true` waits for the compiler."""
+
+    env: EnvConfig = EnvConfig()
+    actors: ActorsConfig = ActorsConfig()
+    learner: LearnerConfig = LearnerConfig()
+    replay: ReplayConfig = ReplayConfig()
+    eval: EvalConfig = EvalConfig()
+    ray: RayConfig = RayConfig()
+
+    @property
+    def method(self) -> Algorithm:
+        """The chosen algorithm's settings."""
+        return getattr(self, self.algorithm)
+
+    def unused_keys(self) -> dict[str, str]:
+        """Keys that have no effect with these settings, each with the reason."""
+        unused = self.method.unused_keys()
+        if not self.eval.episodes:
+            keys = ["eval.every", "eval.envs", "eval.max_steps", "eval.kwargs"]
+            unused |= dict.fromkeys(keys, "eval.episodes=0")
+        if self.runtime == "inline":
+            keys = ["ray.address", "actors.cpus", "actors.resources"]
+            unused |= dict.fromkeys(keys, "runtime=inline")
+        return unused
+
+
+@functools.cache
+def run_config_type(name: str, algorithm: type[Algorithm]) -> type[RunConfig]:
+    """`RunConfig` with one algorithm's settings under its name."""
+    fields: dict = {name: (algorithm, algorithm())}  # type: ignore[type-arg]
+    return create_model("RunConfig", __base__=RunConfig, **fields)
+
+
+def all_fields() -> dict[str, FieldInfo]:
+    """Every key there is, for any algorithm."""
+    fields = fields_by_key(RunConfig)
+    for name, algorithm in ALGORITHMS.items():
+        fields |= fields_by_key(algorithm, f"{name}.")
+    return fields

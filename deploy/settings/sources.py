@@ -1,0 +1,135 @@
+"""Reads settings from a file, the command line or keywords, and remembers where each was set."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import numpy as np
+import yaml
+
+from planfleet.common.errors import InputError, nearest
+from planfleet.deploy.settings import dialect
+from planfleet.deploy.settings.schema import all_fields
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    value: Any
+    origin: str = ""
+    """A file and line. Empty for the command line and keywords."""
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.origin}: {problem}" if self.origin else problem)
+
+
+def from_command_line(words: Sequence[str]) -> list[Setting]:
+    """`key=value` words, of which the first may be a settings file instead."""
+    settings = []
+    for position, word in enumerate(words):
+        key, equals, text = word.partition("=")
+        if position == 0 and (not equals or os.path.isfile(word)):  # noqa: PTH113 (never raises)
+            if not word.endswith((".yaml", ".yml")) and not os.path.exists(word):  # noqa: PTH110
+                raise InputError(f"{word} is no settings file. Did you mean task={word}?")
+            settings += from_file(Path(word))
+        elif not equals or not key:
+            raise InputError(f"{word} is not a setting: write key=value, with no spaces around =.")
+        elif _is_text(key):
+            settings.append(Setting(key, None if text == "null" else text))
+        else:
+            try:
+                settings += _flatten(key, yaml.load(text, dialect.Loader))
+            except yaml.YAMLError as error:
+                problem = getattr(error, "problem", error)
+                raise InputError(f"{word}: cannot read the value: {problem}.") from None
+    return settings
+
+
+def from_mapping(values: Mapping[str, Any], origin: str = "") -> list[Setting]:
+    """Keys may be nested or dotted."""
+    return [
+        found for key, value in values.items() for found in _flatten(key, _plain(value), origin)
+    ]
+
+
+def from_file(path: Path) -> list[Setting]:
+    text = dialect.read_text(path)
+    try:
+        loader = dialect.Loader(text)
+        root = loader.get_single_node()
+        if root is not None and not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{path} must hold `key: value` lines, such as `task: walker-walk`.")
+        return list(_walk(loader, root, "", path, {})) if root else []
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        number = mark.line if mark else 0
+        line = "".join(text.splitlines()[number : number + 1])
+        problem = "YAML takes spaces, not tabs" if "\t" in line else error.problem
+        raise InputError(f"{path}, line {number + 1}: {problem}: {line.strip()}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not YAML: {str(error).splitlines()[0]}") from None
+
+
+def _walk(
+    loader: dialect.Loader, node: yaml.Node, prefix: str, path: Path, lines: dict[str, int]
+) -> Iterator[Setting]:
+    for key_node, value_node in node.value:
+        key, line = f"{prefix}{key_node.value}", key_node.start_mark.line + 1
+        origin = f"{path}, line {line}"
+        if key in lines:
+            raise InputError(f"{origin}: {key} is given twice, here and on line {lines[key]}.")
+        lines[key] = line
+        if isinstance(value_node, yaml.MappingNode) and _is_group(key):
+            yield from _walk(loader, value_node, f"{key}.", path, lines)
+            continue
+        value = loader.construct_object(value_node, deep=True)
+        if isinstance(value_node, yaml.ScalarNode) and value is not None and _is_text(key):
+            value = value_node.value  # A folder named 007 or 1e3 keeps its name.
+        yield from _flatten(key, value, origin)
+
+
+def _flatten(key: str, value: Any, origin: str = "") -> Iterator[Setting]:
+    fields = all_fields()
+    given = Setting(key, value, origin)
+    if key in fields:
+        yield given
+    elif _is_group(key):
+        if not isinstance(value, Mapping | None):
+            example = next(name for name in fields if name.startswith(f"{key}."))
+            raise given.error(f"{key} is a group of settings, such as {example}, not {value!r}.")
+        for name, inner in (value or {}).items():
+            yield from _flatten(f"{key}.{name}", inner, origin)
+    elif any(
+        key.startswith(f"{k}.") for k, f in fields.items() if get_origin(f.annotation) is dict
+    ):
+        parent, _, name = key.rpartition(".")
+        yield from _flatten(parent, {name: value}, origin)
+    else:
+        groups = (
+            {name.partition(".")[0] for name in fields} if isinstance(value, Mapping) else set()
+        )
+        same_name = [name for name in fields if name.endswith(f".{key.rpartition('.')[2]}")]
+        hint = nearest(key, groups or same_name or fields)
+        raise given.error(f"Unknown setting {key}. Did you mean {hint}?")
+
+
+def _is_group(key: str) -> bool:
+    return any(name.startswith(f"{key}.") for name in all_fields())
+
+
+def _is_text(key: str) -> bool:
+    field = all_fields().get(key)
+    return field is not None and str in (field.annotation, *get_args(field.annotation))
+
+
+def _plain(value: Any) -> Any:
+    """Paths, tuples and numpy values, as the YAML that stores them would hold them."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,45 @@
+"""Files that appear whole or not at all, and that say what format they are in."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from planfleet.common.errors import InputError
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
+    """With `durable`, the data is on the disk before the name is."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def stamp(kind: str, version: int, content: dict[str, Any]) -> str:
+    return json.dumps({"format": f"planfleet-{kind}", "version": version, **content}, indent=1)
+
+
+def read_stamped(text: str | bytes, kind: str, newest: int, path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+    except ValueError:
+        content = None
+    if (
+        not isinstance(content, dict)
+        or content.get("format") != f"planfleet-{kind}"
+        or not isinstance(content.get("version"), int)
+    ):
+        raise InputError(f"{path} is damaged, or is not a planfleet {kind}.")
+    if content["version"] > newest:
+        raise InputError(
+            f"{path} is a {kind} of format version {content['version']}, and this planfleet reads "
+            f"up to version {newest}. Upgrade planfleet."
+        )
+    return content

@@ -1,0 +1,55 @@
+"""`policy.safetensors`: weights, with all that is needed to act with them and to evaluate them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors
+import safetensors.numpy
+
+from planfleet.common.errors import InputError
+from planfleet.common.messages import Weights
+from planfleet.common.specs import TaskSpec
+from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.settings.sources import Setting, from_mapping
+from planfleet.deploy.store.files import read_stamped, stamp, write_atomically
+
+NAME = "policy.safetensors"
+VERSION = 1
+
+
+class StoredPolicy(NamedTuple):
+    settings: list[Setting]
+    spec: TaskSpec
+    weights: Weights
+
+
+def write_policy(folder: Path, config: RunConfig, spec: TaskSpec, weights: Weights) -> None:
+    kept = {"task", "algorithm", "preset", "env", "eval", config.algorithm}
+    header = {
+        "updates": weights.version,
+        "settings": config.model_dump(include=kept),
+        "spec": spec.model_dump(),
+    }
+    metadata = {"planfleet": stamp("policy", VERSION, header)}
+    write_atomically(folder / NAME, safetensors.numpy.save(weights.arrays, metadata))
+
+
+def read_policy(path: Path) -> StoredPolicy:
+    """Takes a run folder or a policy file."""
+    if path.is_dir():
+        path = path / NAME
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Give a run folder or its {NAME}.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = read_stamped(
+                (file.metadata() or {}).get("planfleet", ""), "policy", VERSION, path
+            )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{path} is damaged, or is not a planfleet policy ({error}).") from None
+    return StoredPolicy(
+        settings=from_mapping(header["settings"], origin=str(path)),
+        spec=TaskSpec.model_validate(header["spec"]),
+        weights=Weights(header["updates"], arrays),
+    )

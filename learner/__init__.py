@@ -1,0 +1,1 @@
+"""Prefetches batches, updates, and publishes weights."""

@@ -1,0 +1,14 @@
+"""The learner's settings."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from planfleet.common.settings import Settings
+
+
+class LearnerConfig(Settings):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto`: a GPU if there is one. With `cpu`, no role takes a GPU unless told to."""
+    gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    """Its share of a GPU in Ray. `auto`: a whole one of several, or an equal share of the only one."""

@@ -1,0 +1,63 @@
+"""The learner as a Ray actor."""
+
+import time
+from collections.abc import Callable
+
+import ray
+from ray.actor import ActorHandle
+
+from planfleet.common.process import RemoteRole
+from planfleet.common.protocols import Compute, Setup
+from planfleet.common.reports import LearnerReport
+from planfleet.common.specs import Arrays
+from planfleet.learner.learner import Learner
+
+_PUBLISH_SHARE = 0.05
+"""Large weights are published less often, so that it takes at most this share of the time."""
+
+
+class RemoteLearner(RemoteRole):
+    def __init__(
+        self, make: Callable[[Compute], Learner], setup: Setup, replay: ActorHandle
+    ) -> None:
+        super().__init__(setup)
+        self._learner = make(self.compute)
+        self._replay = replay
+        self._next_bundle = replay.sample.remote()
+        self._publish()
+
+    def _work(self, deadline: float) -> LearnerReport:
+        """The next bundle is always on its way while the last is being used."""
+        learner = self._learner
+        while (left := deadline - time.monotonic()) > 0:
+            if learner.has_batch:
+                learner.update()
+                continue
+            with learner.waiting.running():
+                if not ray.wait([self._next_bundle], timeout=0.005)[0]:
+                    self._publish_if_new()  # The actors are behind, so it costs the run nothing.
+                    if not ray.wait([self._next_bundle], timeout=left)[0]:
+                        break
+            bundle = ray.get(self._next_bundle)
+            self._next_bundle = self._replay.sample.remote()
+            learner.receive(bundle)
+        if time.monotonic() >= self._publish_after:
+            self._publish_if_new()
+        return learner.report()
+
+    def halt(self) -> None:
+        self._publish_if_new()
+
+    def state(self) -> Arrays:
+        return self._learner.state()
+
+    def _publish_if_new(self) -> None:
+        if self._learner.updates > self._published_version:
+            self._publish()
+
+    def _publish(self) -> None:
+        start = time.monotonic()
+        weights = self._learner.weights()
+        ray.get(self._replay.announce.remote([ray.put(weights)]))
+        self._published_version = weights.version
+        self._publish_after = start + (time.monotonic() - start) / _PUBLISH_SHARE

@@ -1,0 +1,1 @@
+"""Stores episodes, samples windows, and paces the actors against the learner."""

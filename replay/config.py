@@ -1,0 +1,47 @@
+"""Replay's settings, and the memory that they take."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field
+
+from planfleet.common.errors import InputError
+from planfleet.common.machine import memory_bytes
+from planfleet.common.settings import Settings
+from planfleet.common.specs import ArraySpec, TaskSpec
+
+
+class ReplayConfig(Settings):
+    capacity: Annotated[int, Field(ge=2, lt=2**31)] = 1_000_000
+    """Steps kept; the oldest go first. Each episode's first observation takes one place too."""
+
+
+def columns(spec: TaskSpec, extras: Mapping[str, ArraySpec]) -> dict[str, ArraySpec]:
+    """One row of replay: an observation, and the step that led to it."""
+    scalars = {
+        "reward": "float64",
+        "version": "int32",
+        "first": "bool",
+        "terminated": "bool",
+        "truncated": "bool",
+        "back": "int32",
+        "ahead": "int32",
+    }
+    return {
+        **{f"obs/{name}": array for name, array in spec.obs.items()},
+        **{f"extras/{name}": array for name, array in extras.items()},
+        "action": spec.action,
+        **{name: ArraySpec(shape=(), dtype=dtype) for name, dtype in scalars.items()},
+    }
+
+
+def check_fits(capacity: int, row: Mapping[str, ArraySpec]) -> None:
+    """Refuses a replay that would outgrow this machine, which would only show hours into a run."""
+    row_bytes = sum(array.nbytes for array in row.values())
+    memory = memory_bytes()
+    if capacity * row_bytes > memory:
+        raise InputError(
+            f"replay.capacity={capacity:,} needs {capacity * row_bytes / 1e9:.1f} GB "
+            f"({row_bytes:,} bytes a step); this machine has {memory / 1e9:.1f} GB. "
+            f"Try replay.capacity={memory // 2 // row_bytes}."
+        )

@@ -1,0 +1,88 @@
+"""Who may go on: the actors, the learner, or both."""
+
+import math
+from dataclasses import dataclass
+
+from planfleet.common.messages import Permit
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    warmup_steps: int
+    updates_per_step: float | None
+    """None turns pacing off."""
+    envs_per_actor: int
+    total_envs: int
+
+    @property
+    def chunk_steps(self) -> int:
+        """Chunks shrink as environments multiply, which bounds the steps in flight."""
+        return min(max(512 // self.total_envs, 4), 32)
+
+
+class Pacer:
+    """Keeps updates = updates_per_step × steps.
+
+    The learner goes on while it is owed an update, and the actors while it is owed no more than
+    the slack. One of the two always holds, so they cannot both wait. A permit may overshoot.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self.steps = 0
+        """Steps stored."""
+        self.updates = 0
+        """Batches handed to the learner."""
+        self._in_flight: dict[int, int] = {}
+
+    @property
+    def updates_due(self) -> int:
+        """The warm-up's steps earn their updates all at once, when it ends."""
+        ratio = self._schedule.updates_per_step
+        return int(ratio * self.steps + 1e-9) if ratio and self._warm else 0
+
+    def may_act(self) -> bool:
+        schedule, promised = self._schedule, self._promised
+        if promised >= schedule.steps:
+            return False
+        if not self._warm:
+            return promised < schedule.warmup_steps
+        if schedule.updates_per_step is None:
+            return True
+        # What one round of chunks earns: enough to keep the learner busy until the next arrives.
+        slack = schedule.updates_per_step * schedule.total_envs * schedule.chunk_steps
+        return self.updates_due - self.updates <= slack
+
+    def permit(self, actor: int) -> Permit:
+        """Call only while `may_act`. The warm-up and the run end within one step of each env."""
+        schedule = self._schedule
+        goal = schedule.steps if self._warm else min(schedule.warmup_steps, schedule.steps)
+        needed = math.ceil((goal - self._promised) / schedule.envs_per_actor)
+        steps = min(schedule.chunk_steps, needed)
+        self._in_flight[actor] = steps * schedule.envs_per_actor
+        return Permit(steps, random=not self._warm)
+
+    def release(self, actor: int) -> None:
+        """Ends an actor's permit. Steps that it did not deliver can be promised again."""
+        self._in_flight.pop(actor, None)
+
+    def may_update(self) -> bool:
+        if self._schedule.updates_per_step is None:
+            return self._warm and self.steps > 0
+        return self.updates < self.updates_due
+
+    def take_batches(self, most: int) -> int:
+        """Call only while `may_update`. Returns how many batches the learner gets."""
+        if self._schedule.updates_per_step is not None:
+            most = min(most, self.updates_due - self.updates)
+        self.updates += most
+        return most
+
+    @property
+    def _warm(self) -> bool:
+        return self.steps >= self._schedule.warmup_steps
+
+    @property
+    def _promised(self) -> int:
+        return self.steps + sum(self._in_flight.values())

@@ -1,0 +1,59 @@
+"""Windows of consecutive steps, drawn uniformly over steps at a cost that ignores replay's size."""
+
+import numpy as np
+
+from planfleet.common.errors import InputError
+from planfleet.common.messages import Bundle
+from planfleet.common.protocols import DataNeeds
+from planfleet.replay.storage import Storage
+
+_MAX_ROUNDS = 1000
+
+
+class Sampler:
+    def __init__(self, storage: Storage, needs: DataNeeds, frame_stack: int, seed: int) -> None:
+        self._storage, self._needs, self._frame_stack = storage, needs, frame_stack
+        self._rng = np.random.default_rng(seed)
+
+    def sample(self, batches: int, task_terminates: bool) -> Bundle:
+        """A window starts at any step, so that a termination is seen at every place in one."""
+        storage, steps, frames = self._storage, self._needs.window_steps, self._frame_stack
+        path = list(self._draw_starts(batches * self._needs.batch_size))
+        for _ in range(steps):
+            path.append(path[-1] + storage.read("ahead", path[-1]))
+        # [batches, history and time, windows]
+        positions = np.stack([row.reshape(batches, -1) for row in path], 1)
+        stacks = np.stack([positions[:, lag : lag + steps + 1] for lag in range(frames)], -1)
+        before, after = positions[:, frames - 1 : -1], positions[:, frames:]
+        mask = after != before
+        return Bundle(
+            obs=storage.read_group("obs", stacks),
+            action=storage.read("action", after),
+            reward=storage.read("reward", after).astype(np.float32),
+            terminated=storage.read("terminated", after) & mask,
+            mask=mask,
+            extras=storage.read_group("extras", after),
+            task_terminates=task_terminates,
+        )
+
+    def _draw_starts(self, count: int) -> np.ndarray:
+        """Positions [frame_stack, count]: rows that have a step ahead, each after its history."""
+        storage = self._storage
+        found = np.empty((self._frame_stack, 0), np.int64)
+        for _ in range(_MAX_ROUNDS):
+            # At least half of all rows start a step, so one round nearly always suffices.
+            history = [self._rng.integers(storage.start, storage.end, 2 * count + 16)]
+            usable = storage.read("ahead", history[0]) > 0
+            for _ in range(self._frame_stack - 1):
+                back = storage.read("back", history[0])
+                # An episode's first frame repeats. A frame that was evicted rules the start out.
+                usable &= (back > 0) | storage.read("first", history[0])
+                history.insert(0, history[0] - back)
+                usable &= history[0] >= storage.start
+            found = np.concatenate([found, np.stack(history)[:, usable]], 1)
+            if found.shape[1] >= count:
+                return found[:, :count]
+        raise InputError(
+            f"replay.capacity={storage.capacity} is too small to hold a whole step of this run. "
+            "Raise it."
+        )

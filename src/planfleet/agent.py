@@ -1,0 +1,49 @@
+"""A trained policy, for use in a control loop of one's own."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planfleet.actors.controller import Controller
+from planfleet.common.errors import InputError
+from planfleet.common.protocols import Compute
+from planfleet.common.specs import TaskSpec
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.store.policy_file import read_policy
+
+
+class Agent:
+    """Acts in one environment, without exploration. `planfleet.load` makes one."""
+
+    def __init__(self, controller: Controller, spec: TaskSpec) -> None:
+        self._controller, self._spec = controller, spec
+        self._is_first = True
+
+    def reset(self) -> None:
+        """Call at the start of each episode: it forgets the last plan and the stacked frames."""
+        self._is_first = True
+
+    def act(self, obs: Any) -> np.ndarray:
+        """The action for one observation, both in the environment's own units."""
+        try:
+            arrays = self._spec.split_obs(obs)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Cannot act: {error}.") from None
+        batch = {name: array[None] for name, array in arrays.items()}
+        action, _ = self._controller.act(batch, np.array([self._is_first]), explore=False)
+        self._is_first = False
+        return action[0, ...]
+
+
+def load(path: str | os.PathLike[str], *, device: str = "cpu", seed: int = 0) -> Agent:
+    """The agent of a run folder or a policy file. It starts no Ray and builds no environment.
+
+    `seed` seeds the planner's noise.
+    """
+    stored = read_policy(Path(path).expanduser())
+    controller = Controller(resolve(stored.settings).method, stored.spec, 1, Compute(device))
+    controller.load(stored.weights)
+    controller.seed(seed)
+    return Agent(controller, stored.spec)

@@ -1,0 +1,41 @@
+"""Training, and reading what a run collected, from Python."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from planfleet.deploy.launch import launch
+from planfleet.deploy.settings.sources import from_file, from_mapping
+from planfleet.deploy.store.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    dir: Path
+    summary: dict[str, Any]
+    """What `summary.json` holds."""
+
+
+def train(file: str | os.PathLike[str] | None = None, /, **settings: Any) -> Run:
+    """Trains with the settings of a YAML file, of keywords, or of both. Keywords win.
+
+        planfleet.train(task="walker-walk", steps=50_000, actors={"count": 8})
+
+    Raises `InputError` for bad input and `RunError` for a run that fails. Ctrl-C and SIGTERM save
+    a checkpoint, and then raise `KeyboardInterrupt`.
+    """
+    from_disk = from_file(Path(file)) if file is not None else []
+    return Run(*launch(from_disk + from_mapping(settings)))
+
+
+def read_episodes(run_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    """The episodes that replay held at the run's last checkpoint, oldest first.
+
+    Each has `obs` (T + 1 rows), `action` and `reward` (T rows) in the environment's units, and the
+    flags `terminated` and `truncated`, which are both false if it was still open.
+    """
+    return Checkpoint(Path(run_dir).expanduser()).episodes()

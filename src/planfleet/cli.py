@@ -1,0 +1,103 @@
+"""The `planfleet` command. Each command imports what it needs, so that `--help` is instant."""
+
+import contextlib
+import json
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from statistics import pstdev
+from typing import Annotated
+
+import typer
+
+from planfleet.common.errors import InputError, RunError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+Words = Annotated[
+    list[str] | None, typer.Argument(metavar="[FILE.yaml] [KEY=VALUE]...", show_default=False)
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"planfleet {version('planfleet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train agents that plan with a learned world model. Try: planfleet train task=walker-walk"""
+
+
+@app.command()
+def train(words: Words = None) -> None:
+    """Train an agent. `planfleet config` shows every setting."""
+    from planfleet.deploy.launch import launch
+    from planfleet.deploy.progress import say
+    from planfleet.deploy.settings.sources import from_command_line
+    from planfleet.deploy.signals import Interrupted
+
+    try:
+        folder, _ = launch(from_command_line(words or []))
+    except Interrupted as interrupt:
+        raise typer.Exit(128 + interrupt.number) from None
+    say(f"The run is in {folder}")
+
+
+@app.command()
+def config(words: Words = None) -> None:
+    """Print the settings that `train` would use here, as commented YAML."""
+    from planfleet.deploy.preflight import resolve_here
+    from planfleet.deploy.settings.render import render
+    from planfleet.deploy.settings.sources import from_command_line
+
+    with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
+        resolved = resolve_here(from_command_line(words or []))
+    print(render(resolved), end="")
+
+
+@app.command()
+def tasks() -> None:
+    """List the tasks that come with planfleet."""
+    from planfleet.actors.envs.catalog import gymnasium_ids
+    from planfleet.actors.envs.control_suite import task_names
+
+    print("# dm_control", *sorted(task_names()), "", "# Gymnasium", *gymnasium_ids(), sep="\n")
+    print("\n# Your own: task=module:factory, or any registered id with Box spaces")
+
+
+@app.command("eval")
+def evaluate(
+    path: Annotated[Path, typer.Argument(help="A run folder or a policy file.")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Play episodes with a trained policy, such as: eval runs/walker eval.episodes=20"""
+    from planfleet.deploy import evaluate
+    from planfleet.deploy.settings.sources import from_command_line
+
+    with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
+        result = evaluate.evaluate(path.expanduser(), from_command_line(words or []))
+    mean, returns = result.mean_return, result.returns
+    if as_json:
+        print(json.dumps({"mean_return": mean, "returns": returns, "lengths": result.lengths}))
+    else:
+        print(
+            f"mean return {mean:.2f} over {len(returns)} episodes "
+            f"(std {pstdev(returns):.2f}, min {min(returns):.2f}, max {max(returns):.2f})"
+        )
+
+
+def main() -> None:
+    try:
+        app(prog_name="planfleet")
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
