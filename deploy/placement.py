@@ -115,6 +115,11 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
 
     # A share cannot span two GPUs, so the learner and the evaluator get gaps that actors leave.
     each = int(1 / actor + 1e-9) if actor else count
+    if actor and each * total < count:
+        raise InputError(
+            f"actors.gpus={actor:g} × {count} actors does not fit {total} GPUs, since a share "
+            f"cannot span two. Try actors.gpus={_equal_share(total, count + 2):g}."
+        )
     gaps = sorted(1 - actor * min(max(count - gpu * each, 0), each) for gpu in range(total))
     largest, second = [0.0, 0.0, *gaps][:-3:-1]
     if learner == "auto":

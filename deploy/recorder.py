@@ -15,8 +15,6 @@ from planfleet.deploy.tally import Rates, Tally
 
 _DISPLAY_SECONDS = 0.5
 _SUMMARY_SECONDS = 2.0
-_CLEAR_LEAD = 0.1
-"""By how much of its time one side must wait longer for the other to be called the bottleneck."""
 
 
 class Recorder:
@@ -110,6 +108,7 @@ class Recorder:
 
     def _status(self, phase: str) -> Status:
         rates, training = self.tally.rates(), phase == "training"
+        paced = self._config.updates_per_step != "free"
         return Status(
             phase=phase,
             seconds=self.seconds,
@@ -120,7 +119,7 @@ class Recorder:
             steps_per_second=rates.steps_per_second,
             updates_per_second=rates.updates_per_second,
             seconds_left=self._seconds_left(rates) if training else None,
-            bottleneck=self._bottleneck(rates) if training else None,
+            bottleneck=rates.bottleneck if training and paced else None,
         )
 
     def _seconds_left(self, rates: Rates) -> float | None:
@@ -135,9 +134,3 @@ class Recorder:
         if config.max_seconds:
             limits.append(config.max_seconds - self.seconds)
         return max(min(limits), 0.0) if limits else None
-
-    def _bottleneck(self, rates: Rates) -> str | None:
-        lead = rates.actors_waiting - rates.learner_waiting
-        if self._config.updates_per_step == "free":
-            return "actors"
-        return "neither" if abs(lead) < _CLEAR_LEAD else "learner" if lead > 0 else "actors"

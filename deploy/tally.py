@@ -8,6 +8,8 @@ from planfleet.common.reports import ActorReport, LearnerReport, ReplayReport
 
 _RATE_SECONDS = 20.0
 """Rates look this far back, which evens out the turns that the two sides take."""
+_CLEAR_LEAD = 0.1
+"""By how much of its time one side must wait longer for the other to be called the bottleneck."""
 
 
 class _Mark(NamedTuple):
@@ -24,6 +26,11 @@ class Rates(NamedTuple):
     actors_waiting: float
     """A share of the time, as is `learner_waiting`."""
     learner_waiting: float
+
+    @property
+    def bottleneck(self) -> str:
+        lead = self.actors_waiting - self.learner_waiting
+        return "neither" if abs(lead) < _CLEAR_LEAD else "learner" if lead > 0 else "actors"
 
 
 class Tally:

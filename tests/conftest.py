@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from planfleet.algorithms.registry import ALGORITHMS
+from tests.fakes import Fake
+
+ROOT = Path(__file__).parent.parent
+
+# Ray's workers and other child processes import the test environments and the fake algorithm.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+os.environ.pop("RAY_ADDRESS", None)
+torch.set_num_threads(1)
+settings.register_profile("steady", derandomize=True, deadline=None, database=None)
+settings.load_profile("steady")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device, and torch finds none")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def fake_algorithm(monkeypatch):
+    monkeypatch.setitem(ALGORITHMS, "fake", Fake)

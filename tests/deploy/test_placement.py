@@ -1,0 +1,66 @@
+import pytest
+
+from planfleet import InputError
+from planfleet.deploy.placement import Hardware, place
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.sources import from_command_line
+
+
+def placed(words, cpus=2, gpus=0):
+    return place(resolve(from_command_line(words.split())), Hardware(cpus, gpus))
+
+
+@pytest.mark.parametrize(
+    ("words", "gpus", "shares"),
+    [
+        ("", 0, (0, 0, 0)),
+        ("actors.count=2", 1, (0.25, 0.25, 0.25)),
+        ("eval.episodes=0", 1, (0.5, 0.5, 0)),
+        ("actors.gpus=0", 1, (1, 0, 0)),
+        ("actors.gpus=0.1 actors.count=8", 1, (0.1, 0.1, 0.1)),
+        ("learner.gpus=0.5", 1, (0.5, 0.25, 0.25)),
+        ("learner.gpus=1", 1, (1, 0, 0)),
+        ("learner.device=cpu", 1, (0, 0, 0)),
+        ("learner.device=cpu actors.gpus=0.5", 1, (0, 0.5, 0.5)),
+        ("actors.count=3", 2, (1, 0.25, 0.25)),
+        ("actors.count=2 actors.gpus=1", 3, (0.5, 1, 0.5)),
+    ],
+)
+def test_gpu_shares_of_learner_actor_and_evaluator(words, gpus, shares):
+    placement = placed(words, gpus=gpus)
+    seats = placement.learner, placement.actor, placement.evaluator
+    assert tuple(seat.gpus for seat in seats) == shares
+    assert [seat.setup.gpu for seat in seats] == [share > 0 for share in shares]
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 8, 100])
+@pytest.mark.parametrize(("cpus", "gpus"), [(1, 0), (2, 1), (16, 2), (64, 8)])
+def test_default_requests_always_fit(count, cpus, gpus):
+    placement = placed(f"actors.count={count}", cpus, gpus)
+    seats = [placement.learner, placement.evaluator, *[placement.actor] * count]
+    assert sum(seat.cpus for seat in seats) <= cpus + 1e-9
+    assert sum(seat.gpus for seat in seats) <= gpus + 1e-9
+    assert all(seat.setup.gpu == (gpus > 0) for seat in seats)
+
+
+def test_a_learner_on_a_cpu_takes_the_spare_cores():
+    assert [placed("", cpus).learner.setup.threads for cpus in (2, 8, 64)] == [1, 6, 8]
+
+
+@pytest.mark.parametrize(
+    ("words", "gpus", "message"),
+    [
+        ("actors.count=8 actors.gpus=1", 2, r"actors\.gpus=1 × 8 needs 8 GPUs; the cluster has 2. Try"),
+        ("actors.count=3 actors.gpus=0.6", 2, "cannot span"),
+        ("actors.count=4 actors.gpus=0.25", 1, "leaves the learner too little"),
+        ("actors.count=8 actors.cpus=1", 0, "needs 8 CPUs; the cluster has 2"),
+        ("actors.cpus=1.5", 0, "whole numbers"),
+        ("actors.resources.licence=1", 0, "needs 2 licence; the cluster has 0"),
+        ("learner.device=cuda", 0, "needs a GPU"),
+        ("learner.gpus=1", 0, "needs a GPU"),
+        ("learner.device=cpu learner.gpus=1", 1, "no effect"),
+    ],
+)
+def test_a_request_that_cannot_be_met_fails_with_the_numbers(words, gpus, message):
+    with pytest.raises(InputError, match=message):
+        placed(words, gpus=gpus)

@@ -1,0 +1,61 @@
+import re
+
+import pytest
+
+from planfleet.common.reports import ActorReport, LearnerReport, ReplayReport, log
+from planfleet.deploy.progress import Progress, Status, showing_notices
+from planfleet.deploy.tally import Tally
+
+STATUS = Status("training", 65, 1200, 50_000, 123.45, None, 80.2, 40, 600, "learner")
+
+
+def test_piped_output_is_plain_lines_a_few_seconds_apart(capsys):
+    progress = Progress()
+    for seconds in (65, 66, 76):
+        progress.show(STATUS._replace(seconds=seconds))
+    first, _ = capsys.readouterr().out.splitlines()
+    assert first == (
+        "training  1,200/50,000 steps | return 123.5  eval - | 80 steps/s  40 updates/s | "
+        "0:01:05 elapsed  0:10:00 left | bottleneck: learner"
+    )
+
+
+def test_a_terminal_gets_a_live_display_that_says_what_would_help(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "200")
+    progress = Progress()
+    progress.show(STATUS._replace(bottleneck="actors"))
+    progress.close()
+    assert re.search(r"(?s)\x1b.*1,200/50,000.*bottleneck: actors.*actors\.count", capsys.readouterr().out)
+
+
+def test_a_notice_that_many_roles_give_is_shown_once(capsys):
+    with showing_notices():
+        for _ in range(3):
+            log.warning("No compiler.")
+    assert capsys.readouterr().err == "note: No compiler.\n"
+
+
+@pytest.mark.parametrize(
+    ("actor_waited", "learner_waited", "bottleneck"),
+    [(8, 0, "learner"), (0, 8, "actors"), (0.2, 0, "neither")],
+)
+def test_the_side_that_waits_less_is_the_bottleneck(actor_waited, learner_waited, bottleneck):
+    tally = Tally()
+    tally.mark(0)
+    tally.add(ReplayReport(steps=500, size=500, episodes=[], updates_due=250))
+    tally.add(LearnerReport(250, {}, learner_waited))
+    tally.add(ActorReport(0, 200, 0, actor_waited))
+    tally.mark(10)
+    assert tally.rates() == (50, 25, actor_waited / 10, learner_waited / 10)
+    assert tally.rates().bottleneck == bottleneck
+    assert tally.take_scalars()["actors/policy_lag"] == 50
+
+
+def test_logged_losses_weigh_each_report_by_its_updates():
+    tally = Tally()
+    tally.add(LearnerReport(1, {"loss/x": 10.0}, 0))
+    tally.add(LearnerReport(10, {"loss/x": 0.0}, 0))
+    assert tally.take_scalars()["loss/x"] == 1
+    assert "loss/x" not in tally.take_scalars()

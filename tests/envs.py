@@ -1,0 +1,131 @@
+"""Environments whose data says where it came from, and environments that misbehave."""
+
+import os
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
+
+INDEX, EPISODE, TIME, ACTION, DRAW = range(5)
+
+
+class Counting(gym.Env):
+    """Observes (index, episode, t, last action, a seeded draw), and pays t.
+
+    Environment `index` ends after `lengths[index % len(lengths)]` steps: by termination in even
+    episodes and by time limit in odd ones. It reuses one array, as some simulators do.
+    """
+
+    def __init__(self, index, lengths=(1, 3, 20, 50), delay=0.0):
+        self.observation_space = Box(-np.inf, np.inf, (5,), np.float64)
+        self.action_space = Box(-1, 1, (1,), np.float64)
+        self.length, self.delay = lengths[index % len(lengths)], delay
+        self.obs = np.array([index, -1, 0, 0, 0], float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs[EPISODE:] = self.obs[EPISODE] + 1, 0, 0, self.np_random.random()
+        return self.obs, {}
+
+    def step(self, action):
+        time.sleep(self.delay)
+        self.obs[TIME] += 1
+        self.obs[ACTION] = action[0]
+        ended, even = self.obs[TIME] == self.length, self.obs[EPISODE] % 2 == 0
+        return self.obs, self.obs[TIME], ended and even, ended and not even, {"mixed": object()}
+
+
+class Faulty(Counting):
+    """Fails at step `at` of its life, or at every step from there on."""
+
+    def __init__(self, index, how="raise", at=3, always=False):
+        super().__init__(index, lengths=(10,))
+        self.how, self.at, self.always, self.calls = how, at, always, 0
+
+    def step(self, action):
+        self.calls += 1
+        obs, reward, *rest = super().step(action)
+        if self.calls == self.at or (self.always and self.calls > self.at):
+            if self.how == "raise":
+                raise ArithmeticError("the physics blew up")
+            if self.how == "exit":
+                os._exit(3)
+            obs, reward = (obs * np.nan, reward) if self.how == "nan" else (obs, np.inf)
+        return obs, reward, *rest
+
+
+class Constant(gym.Env):
+    """Pays 1 a step. Observes 0, except for `last` at step `length`, where it ends."""
+
+    def __init__(self, length=5, last=99.0, terminate=False, low=(-1.0,), high=(1.0,)):
+        self.observation_space = Box(-100, 100, (1,), np.float32)
+        self.action_space = Box(np.array(low, float), np.array(high, float), dtype=np.float64)
+        self.length, self.last, self.terminate = length, last, terminate
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.t += 1
+        ended = self.t == self.length
+        obs = np.full(1, self.last if ended else 0, np.float32)
+        return obs, 1.0, ended and self.terminate, ended and not self.terminate, {}
+
+
+class Target(gym.Env):
+    """Pays for an action, in [0, 10], near the observed target. A policy learns it in seconds."""
+
+    def __init__(self):
+        self.observation_space = Box(-1, 1, (1,), np.float32)
+        self.action_space = Box(0, 10, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._draw(), {}
+
+    def step(self, action):
+        self.t += 1
+        reward = 1 - abs(action[0] - (5 + 4 * self.target[0])) / 5
+        return self._draw(), reward, False, self.t == 10, {}
+
+    def _draw(self):
+        self.target = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.target
+
+
+class OldStep(Constant):
+    def step(self, action):
+        return np.zeros(1, np.float32), 0.0, False, {}
+
+
+class OldReset(Constant):
+    def reset(self):
+        return np.zeros(1, np.float32)
+
+
+class WrongShape(Constant):
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(3, np.float32), {}
+
+
+def wrapped_old_step():
+    return gym.wrappers.TimeLimit(OldStep(), 10)
+
+
+def unbounded():
+    return Constant(low=(-np.inf,), high=(np.inf,))
+
+
+def not_an_env():
+    return 3
+
+
+def placed(index, log):
+    """Notes the process and the GPUs that it was built with."""
+    with open(log, "a") as file:  # noqa: PTH123
+        file.write(f"{index} {os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES') or '-'}\n")
+    return Counting(index)

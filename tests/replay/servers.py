@@ -1,0 +1,21 @@
+import numpy as np
+
+from planfleet.common.protocols import DataNeeds
+from planfleet.replay.config import ReplayConfig
+from planfleet.replay.episodes import join_episodes
+from planfleet.replay.pacing import Schedule
+from planfleet.replay.server import ReplayServer
+from tests.fakes import make_spec
+
+
+def make_server(capacity=1000, window_steps=3, batch_size=64, spec=None, seed=0):
+    """One that may always be sampled."""
+    schedule = Schedule(10**9, 0, None, envs_per_actor=1, total_envs=1)
+    needs = DataNeeds(window_steps, batch_size)
+    return ReplayServer(ReplayConfig(capacity=capacity), spec or make_spec(), needs, schedule, seed)
+
+
+def stored_episodes(server):
+    parts = [server.export(*segment) for segment in server.segments()]
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return list(join_episodes(rows, make_spec()))

@@ -1,0 +1,21 @@
+"""Real learning with default settings, through Ray. `benchmarks/time_to_score.py` times it."""
+
+import pytest
+
+import planfleet
+
+pytestmark = pytest.mark.learning
+
+
+@pytest.mark.parametrize(
+    ("task", "goal", "steps", "actors"),
+    [
+        ("Pendulum-v1", -200, 15_000, {}),
+        ("Pendulum-v1", -200, 40_000, {"count": 8, "envs": 8}),
+        ("InvertedPendulum-v5", 950, 30_000, {}),
+        ("walker-walk", 900, 50_000, {}),
+    ],
+)
+def test_the_default_settings_solve(task, goal, steps, actors):
+    run = planfleet.train(task=task, steps=steps, stop_at_return=goal, actors=actors, seed=1)
+    assert run.summary["eval_return"] >= goal

@@ -1,0 +1,63 @@
+"""What only a real Ray can show: where roles are placed, and what the object store holds."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import ray
+from ray._private.internal_api import get_memory_info_reply, get_state_from_address
+
+import planfleet
+from planfleet.deploy.placement import Hardware
+from planfleet.deploy.runtimes.ray_session import local_ray
+from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.replay.remote import RemoteReplay
+from tests.fakes import make_chunk, make_spec
+from tests.replay.servers import make_server
+
+
+@pytest.mark.usefixtures("fake_algorithm")
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_roles_share_one_logical_gpu_and_of_two_the_learner_has_its_own(gpus, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    log = Path("placed").absolute()
+    with local_ray(Hardware(cpus=2, gpus=gpus, resources={"simulator": 3})):
+        run = planfleet.train(
+            algorithm="fake",
+            task="tests.envs:placed",
+            env={"kwargs": {"log": log}},
+            actors={"count": 2, "envs": 1, "resources": {"simulator": 1}},
+            eval={"episodes": 1},
+        )
+    assert "preset: gpu" in (run.dir / "config.yaml").read_text()
+    indices, processes, devices = zip(*sorted(map(str.split, log.read_text().splitlines())), strict=True)
+    assert indices == ("0", "1", "2", "3")
+    assert processes[0] == str(os.getpid())
+    assert len(set(processes)) == 4
+    [acting] = set(devices[1:])
+    learning = str(Checkpoint(run.dir).learner_state()["gpu"])
+    assert {acting, learning} == {str(gpu) for gpu in range(gpus)}
+
+
+def test_three_times_the_object_store_passes_through_replay_with_flat_memory(monkeypatch):
+    store_bytes, spec = 100 * 2**20, make_spec((2**13,))
+    monkeypatch.setattr("ray._private.ray_constants.DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", store_bytes)
+    with local_ray(Hardware(cpus=2, gpus=0)):
+        assert ray.cluster_resources()["object_store_memory"] == store_bytes
+        replay = ray.remote(RemoteReplay).remote(lambda: make_server(200, batch_size=1, spec=spec))
+        process = psutil.Process(ray.get(replay.__ray_call__.remote(lambda _: os.getpid())))
+        private = []
+        for sequence in range(3 * store_bytes // 2**20):
+            chunk = make_chunk(0, 31 * sequence, 31, sequence)
+            chunk.obs["state"] = np.ones((32, 2**13), np.float32)  # 1 MiB
+            ray.get(replay.exchange.remote(0, [chunk]))
+            ray.get(replay.sample.remote())
+            memory = process.memory_info()
+            private.append(memory.rss - getattr(memory, "shared", 0))
+        state = get_state_from_address(ray.get_runtime_context().gcs_address)
+        stats = get_memory_info_reply(state).store_stats
+    assert stats.spilled_bytes_total == 0
+    assert stats.object_store_bytes_used < store_bytes / 10
+    assert private[-1] - private[50] < 20 * 2**20

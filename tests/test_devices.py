@@ -1,0 +1,120 @@
+"""No tensor is made on the wrong device. The meta device stands in for a GPU.
+
+It holds no values, so these also fail if a plan or an update reads one back, which on a GPU would
+stall the host.
+"""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import planfleet
+from planfleet.actors.controller import Controller
+from planfleet.algorithms.tdmpc2.config import TDMPC2
+from planfleet.common.messages import Bundle
+from planfleet.common.protocols import Compute, Decision, Inputs
+from planfleet.learner.learner import Learner
+from tests.fakes import Fake, FakePolicy, FakeUpdater, make_batch, make_spec
+
+SPEC = make_spec(obs=(4,), actions=2)
+META = Compute("meta")
+
+
+class Strays(TorchDispatchMode):
+    """Notes each operation that takes or makes a tensor elsewhere. Scalars may stay on the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.found, self.operations = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
+        self.found += [operation for tensor in tensors if not tensor.is_meta and tensor.dim()]
+        self.operations += 1
+        return result
+
+
+@pytest.fixture
+def meta(monkeypatch):
+    generator = torch.Generator()
+    monkeypatch.setattr(torch, "Generator", lambda device: generator)  # Meta has none of its own.
+
+
+@pytest.mark.usefixtures("meta")
+@pytest.mark.parametrize("terminates", [False, True])
+def test_an_update_stays_on_its_device(terminates):
+    batch = make_batch(SPEC, terminates=terminates, device="meta")
+    with Strays() as strays:
+        updater = TDMPC2().make_updater(SPEC, META, seed=0)
+        metrics = updater.update(batch)
+    assert strays.operations > 100
+    assert not strays.found
+    assert all(tensor.is_meta for tensor in tree_leaves((metrics, updater.weights())))
+
+
+@pytest.mark.parametrize("plan", [False, True])
+def test_a_plan_stays_on_its_device(plan):
+    config = TDMPC2(plan=plan, iterations=2)
+    policy = config.make_policy(SPEC, META)
+    weights = config.make_policy(SPEC, Compute()).model.state_dict()
+    with pytest.warns(UserWarning, match="meta"):
+        policy.load_weights(weights | {"task_terminates": torch.tensor(True)})
+    with torch.device("meta"):
+        inputs = Inputs({"state": torch.ones(3, 1, 4)}, torch.ones(3, dtype=bool), torch.ones(3, 2))
+        noise = {name: torch.ones(shape) for name, shape in policy.noise_shapes(3).items()}
+    with Strays() as strays:
+        decision = policy.act(inputs, policy.initial_state(3), noise, explore=True)
+    assert not strays.found
+    assert all(tensor.is_meta for tensor in tree_leaves(decision))
+
+
+@pytest.mark.usefixtures("meta")
+def test_the_controller_hands_a_policy_inputs_and_noise_on_its_device(monkeypatch):
+    given = []
+
+    def act(self, inputs, state, noise, explore):
+        given.extend(tree_leaves((inputs, noise)))
+        return Decision(torch.zeros(3, 2), state, {})
+
+    monkeypatch.setattr(FakePolicy, "act", act)
+    Controller(Fake(), SPEC, 3, META).act({"state": np.ones((3, 4))}, np.ones(3, bool), True)
+    assert [tensor.device.type for tensor in given] == ["meta"] * 4
+
+
+def test_the_learner_hands_an_updater_batches_on_its_device(monkeypatch):
+    given = []
+    monkeypatch.setattr(FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:-1])))
+    steps = np.zeros((1, 3, 8))
+    obs = {"state": np.zeros((1, 4, 8, 1, 4))}
+    learner = Learner(Fake(), SPEC, 0, META)
+    learner.receive(Bundle(obs, np.zeros((1, 3, 8, 2)), steps, steps > 0, steps == 0, {"x": steps}, False))
+    learner.update()
+    assert [tensor.device.type for tensor in given] == ["meta"] * 6
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("compile", [False, True])
+def test_cuda_graphs_and_fused_adam_follow_the_cpu_over_many_updates(compile):
+    config = TDMPC2(encoder_width=32, hidden_width=32, latent_width=32)
+    host, device = (config.make_updater(SPEC, c, 0) for c in (Compute(), Compute("cuda", compile)))
+    device.load_state(host.state() | {"generator": device.state()["generator"]})
+    history = []
+    for seed in range(8):
+        noises = host._noise((3, 16), 2, 5), host._noise((4, 16), 2, 2)
+        expected = host.update_with(make_batch(SPEC, seed=seed), *noises)
+        noises = [{name: value.cuda() for name, value in noise.items()} for noise in noises]
+        history.append((device.update_with(make_batch(SPEC, seed=seed, device="cuda"), *noises), expected))
+    for found, expected in history:  # Earlier metrics must survive later replays of the graph.
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-2, check_device=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("runtime", ["inline", "ray"])
+def test_a_default_run_on_a_gpu_uses_the_published_model_and_its_policy_loads_on_a_cpu(runtime):
+    run = planfleet.train(task="Pendulum-v1", steps=600, runtime=runtime, eval={"episodes": 2})
+    assert "preset: 5m" in (run.dir / "config.yaml").read_text()
+    assert run.summary["updates"] == 600
+    assert abs(planfleet.load(run.dir).act(np.ones(3))) <= 2
