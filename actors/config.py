@@ -26,7 +26,7 @@ class ActorsConfig(Settings):
     envs: PositiveInt = 4
     """Environments in each actor. One call of the policy serves them all."""
     cpus: NonNegativeFloat | Literal["auto"] = "auto"
-    """CPUs that Ray reserves for each, and its threads. `auto`: 1, or less if they would not fit."""
+    """CPUs that Ray reserves for each, and its threads. `auto`: 1, or less where CPUs are few."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     """The share of a GPU on which each plans. `auto`: equal shares of what the learner leaves."""
     resources: dict[str, PositiveFloat] = Field(default={})
@@ -39,7 +39,7 @@ class ActorsConfig(Settings):
 
 class EvalConfig(Settings):
     every: Annotated[PositiveInt, DERIVED] = 5000
-    """Steps between evaluations. `auto`: 10 episodes' worth up to 5,000, and at least `steps`/50."""
+    """Steps between evaluations. `auto`: 10 episodes' worth up to 5,000, or `steps`/50."""
     episodes: NonNegativeInt = 10
     """Episodes in an evaluation. 0 turns evaluation off."""
     envs: PositiveInt = 10

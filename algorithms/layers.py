@@ -89,7 +89,7 @@ class Ensemble(_Stack):
         self.heads = heads
 
     def forward(self, x: Tensor, dropout: Tensor | None = None) -> Tensor:
-        """[..., in] to [heads, ..., out]. `dropout` [heads, ..., width] scales the first product."""
+        """[..., in] to [heads, ..., out]. `dropout` [heads, ..., width] masks the first layer."""
         return self._run(x, lambda parameter: parameter, dropout)
 
     def frozen_pair(self, x: Tensor, noise: Tensor, dropout: Tensor | None = None) -> Tensor:

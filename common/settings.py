@@ -48,7 +48,7 @@ def is_group(annotation: Any) -> TypeGuard[type[Settings]]:
 
 def fields_by_key(group: type[Settings], prefix: str = "") -> dict[str, FieldInfo]:
     """Every setting in a group and its subgroups, by dotted key."""
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for name, field in group.model_fields.items():
         if is_group(field.annotation):
             fields |= fields_by_key(field.annotation, f"{prefix}{name}.")

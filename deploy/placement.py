@@ -129,7 +129,7 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
         raise InputError(
             f"actors.gpus={actor:g} × {count} actors leaves the learner too little of the "
             f"{total} GPUs that {hardware.name} has. "
-            f"Try actors.gpus={_equal_share(total, count + evaluators + 1):g} and learner.gpus=auto."
+            f"Try actors.gpus={_equal_share(total, count + 2):g} and learner.gpus=auto."
         )
     return learner, actor, _floor(min(actor, max(second, largest - learner)))
 

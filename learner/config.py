@@ -11,4 +11,4 @@ class LearnerConfig(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto`: a GPU if there is one. With `cpu`, no role takes a GPU unless told to."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
-    """Its share of a GPU in Ray. `auto`: a whole one of several, or an equal share of the only one."""
+    """Its share of a GPU. `auto`: a whole one of several, or an equal share of the only one."""

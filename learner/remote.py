@@ -24,7 +24,8 @@ class RemoteLearner(RemoteRole):
         self._learner = make(self.compute)
         self._replay = replay
         self._next_bundle = replay.sample.remote()
-        self._publish()
+        self._published_version, self._publish_after = -1, 0.0
+        self._publish_if_new()
 
     def _work(self, deadline: float) -> LearnerReport:
         """The next bundle is always on its way while the last is being used."""
@@ -52,10 +53,8 @@ class RemoteLearner(RemoteRole):
         return self._learner.state()
 
     def _publish_if_new(self) -> None:
-        if self._learner.updates > self._published_version:
-            self._publish()
-
-    def _publish(self) -> None:
+        if self._learner.updates == self._published_version:
+            return
         start = time.monotonic()
         weights = self._learner.weights()
         ray.get(self._replay.announce.remote([ray.put(weights)]))

@@ -86,11 +86,15 @@ def test_the_controller_hands_a_policy_inputs_and_noise_on_its_device(monkeypatc
 
 def test_the_learner_hands_an_updater_batches_on_its_device(monkeypatch):
     given = []
-    monkeypatch.setattr(FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:-1])))
+    monkeypatch.setattr(
+        FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:-1]))
+    )
     steps = np.zeros((1, 3, 8))
     obs = {"state": np.zeros((1, 4, 8, 1, 4))}
     learner = Learner(Fake(), SPEC, 0, META)
-    learner.receive(Bundle(obs, np.zeros((1, 3, 8, 2)), steps, steps > 0, steps == 0, {"x": steps}, False))
+    learner.receive(
+        Bundle(obs, np.zeros((1, 3, 8, 2)), steps, steps > 0, steps == 0, {"x": steps}, False)
+    )
     learner.update()
     assert [tensor.device.type for tensor in given] == ["meta"] * 6
 
@@ -106,7 +110,9 @@ def test_cuda_graphs_and_fused_adam_follow_the_cpu_over_many_updates(compile):
         noises = host._noise((3, 16), 2, 5), host._noise((4, 16), 2, 2)
         expected = host.update_with(make_batch(SPEC, seed=seed), *noises)
         noises = [{name: value.cuda() for name, value in noise.items()} for noise in noises]
-        history.append((device.update_with(make_batch(SPEC, seed=seed, device="cuda"), *noises), expected))
+        history.append(
+            (device.update_with(make_batch(SPEC, seed=seed, device="cuda"), *noises), expected)
+        )
     for found, expected in history:  # Earlier metrics must survive later replays of the graph.
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-2, check_device=False)
 

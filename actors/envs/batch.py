@@ -1,8 +1,8 @@
 """A batch of environments, each with its own clock."""
 
-import functools
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,13 +34,13 @@ class EnvBatch:
         self.obs: Arrays = {}
         self.is_first = np.ones(self.size, bool)
         self._envs: VectorEnv[Arrays, np.ndarray, np.ndarray]
+        build = partial(_in_child, os.getpid()) if task.config.subprocess else GuardedEnv
+        makers = [partial(build, task, spec, index) for index in indices]
         if task.config.subprocess:
-            makers = [functools.partial(_in_child, os.getpid(), task, spec, i) for i in indices]
             self._envs = AsyncVectorEnv(
                 makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP
             )
         else:
-            makers = [functools.partial(GuardedEnv, task, spec, i) for i in indices]
             self._envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
 
     def reset(self, seeds: Sequence[int]) -> None:

@@ -49,11 +49,14 @@ class Task:
                 kwargs["index"] = index
             return factory(**kwargs)
         if _is_control_suite(self.name):
-            unlimited = {"time_limit": math.inf} if own_limit else {}
-            return control_suite.ControlSuiteEnv(self.name, **unlimited | kwargs)
+            if own_limit:
+                kwargs.setdefault("time_limit", math.inf)
+            return control_suite.ControlSuiteEnv(self.name, **kwargs)
         if self.name in gym.registry:
-            unlimited = {"max_episode_steps": -1} if own_limit else {}
-            return gym.make(self.name, **{"disable_env_checker": True} | unlimited | kwargs)
+            if own_limit:
+                kwargs.setdefault("max_episode_steps", -1)
+            kwargs.setdefault("disable_env_checker", True)
+            return gym.make(self.name, **kwargs)
         known = [*control_suite.task_names(), *gym.registry]
         raise InputError(
             f"Unknown task {self.name!r}. Did you mean {nearest(self.name, known)}? "

@@ -34,33 +34,27 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
     }
 
 
+# Our own choices, for runs of minutes. With so few updates, the published target Q moves too slowly
+# and the published entropy bonus keeps the policy close to random.
 _FOR_CPUS = {
     "updates_per_step": 0.5,
+    "tdmpc2.bins": 51,
+    "tdmpc2.dropout": 0.0,
     "tdmpc2.batch_size": 128,
     "tdmpc2.lr": 1e-3,
-    "tdmpc2.dropout": 0.0,
+    "tdmpc2.entropy_weight": 1e-5,
+    "tdmpc2.tau": 0.03,
+    "tdmpc2.candidates": 64,
+    "tdmpc2.policy_candidates": 8,
+    "tdmpc2.elites": 8,
     "tdmpc2.iterations": 3,
 }
 
 
 class TDMPC2(Algorithm):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "tiny": _size(64, 2, 64, 32, 2)
-        | _FOR_CPUS
-        | {
-            "steps": 20_000,
-            "tdmpc2.candidates": 64,
-            "tdmpc2.policy_candidates": 8,
-            "tdmpc2.elites": 8,
-        },
-        "small": _size(128, 2, 128, 64, 2)
-        | _FOR_CPUS
-        | {
-            "steps": 50_000,
-            "tdmpc2.candidates": 128,
-            "tdmpc2.policy_candidates": 16,
-            "tdmpc2.elites": 16,
-        },
+        "tiny": _size(64, 2, 64, 32, 2) | _FOR_CPUS | {"steps": 20_000},
+        "small": _size(128, 2, 128, 64, 2) | _FOR_CPUS | {"steps": 50_000},
         "1m": _size(256, 2, 384, 128, 2),
         "5m": _size(256, 2, 512, 512, 5),
         "19m": _size(1024, 3, 1024, 768, 5),

@@ -27,7 +27,7 @@ _SLOW_START_SECONDS = 60.0
 
 class _Role(NamedTuple):
     name: str
-    handle: ActorHandle[Any]
+    handle: ActorHandle
 
 
 class RayFleet:
@@ -54,7 +54,7 @@ class RayFleet:
         self._roles = [self._replay, self._learner, *self._actors, *filter(None, [self._evaluator])]
         self._starting = {role.handle.__ray_ready__.remote(): role for role in self._roles}
         self._slow_after = time.monotonic() + _SLOW_START_SECONDS
-        self._working: dict[ray.ObjectRef[Any], _Role] = {}
+        self._working: dict[ray.ObjectRef, _Role] = {}
 
     @property
     def actors_alive(self) -> int:
@@ -96,7 +96,7 @@ class RayFleet:
         self._working[evaluator.handle.begin.remote(weights, seed)] = evaluator
 
     def halt(self) -> list[Report]:
-        """Saves what it can: a role that is dead or stuck must not cost the run the others' work."""
+        """An actor that is dead or stuck must not cost the run the others' work."""
         last = {call: role for call, role in self._working.items() if role is not self._evaluator}
         self._working = {call: role for call, role in self._working.items() if call not in last}
         halts = [actor.handle.halt.remote() for actor in self._actors]
@@ -132,27 +132,27 @@ def _spawn(name: str, cls: type, seat: Seat, make: Any, *others: Any) -> _Role:
     return _Role(name, remote.remote(make, seat.setup, *others))
 
 
-def _finished(calls: Iterable[ray.ObjectRef[Any]]) -> list[ray.ObjectRef[Any]]:
+def _finished(calls: Iterable[ray.ObjectRef]) -> list[ray.ObjectRef]:
     """Waits a moment for one call, and returns all that have ended by then."""
     pending = list(calls)
     ray.wait(pending, timeout=_WORK_SECONDS)
     return ray.wait(pending, num_returns=len(pending), timeout=0)[0]
 
 
-def _reports(call: ray.ObjectRef[Any], role: _Role) -> list[Report]:
+def _reports(call: ray.ObjectRef, role: _Role) -> list[Report]:
     report, notices = _result(call, role)
     for notice in notices:
         log.warning("%s", notice)
     return [] if report is None else [report]
 
 
-def _result(call: ray.ObjectRef[Any], role: _Role) -> Any:
+def _result(call: ray.ObjectRef, role: _Role) -> Any:
     try:
         return ray.get(call)
     except RayError as error:
         cause: BaseException = error
         while isinstance(cause, RayTaskError | RayActorError) and getattr(cause, "cause", None):
-            cause = cause.cause  # type: ignore[union-attr]
+            cause = cause.cause
         if isinstance(cause, InputError):
             raise InputError(str(cause)) from None
         detail = f" {cause}" if isinstance(cause, RunError) else f"\n{error}"

@@ -139,5 +139,6 @@ def _check_effects(config: RunConfig, given: dict[str, Setting]) -> None:
         if differing:
             raise InputError(
                 f"preset={config.preset} has no effect: a file wins over a preset, and this one "
-                f"sets all that the preset does, such as {differing[0]} ({given[differing[0]].origin})."
+                f"sets all that the preset does, such as {differing[0]} "
+                f"({given[differing[0]].origin})."
             )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_origin
 
 import numpy as np
 import yaml
@@ -121,7 +121,7 @@ def _is_group(key: str) -> bool:
 
 def _is_text(key: str) -> bool:
     field = all_fields().get(key)
-    return field is not None and str in (field.annotation, *get_args(field.annotation))
+    return field is not None and field.annotation in (str, str | None)
 
 
 def _plain(value: Any) -> Any:

@@ -15,7 +15,9 @@ from tests.fakes import UNIT, Fake
 
 def make_actor(env="Counting", envs=4, seed=0, number=0, incarnation=0, **config):
     task = Task(f"tests.envs:{env}", EnvConfig(**config))
-    return Actor(Fake(), inspect_task(task), task, range(envs), seed, number, Compute(), incarnation)
+    return Actor(
+        Fake(), inspect_task(task), task, range(envs), seed, number, Compute(), incarnation
+    )
 
 
 def collect(actor, steps, random=True):

@@ -50,7 +50,11 @@ def test_a_learner_on_a_cpu_takes_the_spare_cores():
 @pytest.mark.parametrize(
     ("words", "gpus", "message"),
     [
-        ("actors.count=8 actors.gpus=1", 2, r"actors\.gpus=1 × 8 needs 8 GPUs; the cluster has 2. Try"),
+        (
+            "actors.count=8 actors.gpus=1",
+            2,
+            r"actors\.gpus=1 × 8 needs 8 GPUs; the cluster has 2. Try",
+        ),
         ("actors.count=3 actors.gpus=0.6", 2, "cannot span"),
         ("actors.count=4 actors.gpus=0.25", 1, "leaves the learner too little"),
         ("actors.count=8 actors.cpus=1", 0, "needs 8 CPUs; the cluster has 2"),

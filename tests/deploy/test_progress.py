@@ -27,7 +27,9 @@ def test_a_terminal_gets_a_live_display_that_says_what_would_help(capsys, monkey
     progress = Progress()
     progress.show(STATUS._replace(bottleneck="actors"))
     progress.close()
-    assert re.search(r"(?s)\x1b.*1,200/50,000.*bottleneck: actors.*actors\.count", capsys.readouterr().out)
+    assert re.search(
+        r"(?s)\x1b.*1,200/50,000.*bottleneck: actors.*actors\.count", capsys.readouterr().out
+    )
 
 
 def test_a_notice_that_many_roles_give_is_shown_once(capsys):

@@ -37,7 +37,10 @@ def read(*words, file=None, **context):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("0.0003", "3e-4").replace("0.001", "1e-3"),
-        *(CLEAN.replace("1000000", n) for n in ("1e6", "1_000_000", "1000k", "1M", "'1000000'", "01000000")),
+        *(
+            CLEAN.replace("1000000", n)
+            for n in ("1e6", "1_000_000", "1000k", "1M", "'1000000'", "01000000")
+        ),
         *(CLEAN.replace("true", word) for word in ("True", "yes")),
         CLEAN.replace("tdmpc2:\n  lr", "tdmpc2.lr") + "eval:\n",
     ],
@@ -84,7 +87,7 @@ def test_a_bad_file_is_refused_with_its_key_and_line(text, message):
         ("updates_per_step=fre", "a valid number or 'free'"),
         ("env.kwargs={a:", "cannot read the value"),
         ("tdmpc2.latent_width=12", "multiple of 8"),
-        ("tdmpc2.candidates=8", r"tdmpc2\.elites=16 must not exceed tdmpc2\.candidates=8"),
+        ("tdmpc2.candidates=4", r"tdmpc2\.elites=8 must not exceed tdmpc2\.candidates=4"),
         ("eval.episodes=0 stop_at_return=1", "needs evaluation"),
         ("eval.episodes=0 eval.every=5", r"eval\.every has no effect with eval\.episodes=0"),
         ("runtime=inline ray.address=auto", "no effect with runtime=inline"),
@@ -123,7 +126,12 @@ def test_a_folders_name_is_taken_as_typed(name):
 
 @pytest.mark.parametrize(
     ("words", "gpu", "preset"),
-    [("", False, "small"), ("", True, "5m"), ("preset=auto", True, "5m"), ("learner.device=cpu", True, "small")],
+    [
+        ("", False, "small"),
+        ("", True, "5m"),
+        ("preset=auto", True, "5m"),
+        ("learner.device=cpu", True, "small"),
+    ],
 )
 def test_the_default_preset_follows_the_learners_device(words, gpu, preset):
     assert read(*words.split(), gpu=gpu).preset == preset
@@ -139,7 +147,11 @@ def test_the_default_warm_up_grows_with_the_environments_and_leaves_steps_to_lea
 @pytest.mark.parametrize("preset", TDMPC2.presets)
 @pytest.mark.parametrize("spec", [None, make_spec(episode_steps=200)])
 def test_rendered_settings_read_back_the_same_even_on_other_hardware(preset, spec):
-    words = f"preset={preset}", "task=walker-walk", "env.kwargs={a: '1e3', b: 1e-7, c: é, d: 'x\\n\n\ny'}"
+    words = (
+        f"preset={preset}",
+        "task=walker-walk",
+        "env.kwargs={a: '1e3', b: 1e-7, c: é, d: 'x\\n\n\ny'}",
+    )
     config = read(*words, spec=spec)
     assert read(file=render(config), spec=spec, gpu=True) == config
     assert yaml.safe_load(render(config))["tdmpc2"]["entropy_weight"] == 1e-4

@@ -51,10 +51,14 @@ def test_replay_equals_a_plain_list(capacity, window, pushes):
         episode, start, sequence = places[env]
         steps, ending = (0, "truncated") if ending == "fault" else (steps, ending)
         flags = {ending: True} if ending else {}
-        server.push(0, [make_chunk(episode, start, steps, sequence, (0, 0, env), **flags)] * (1 + twice))
+        server.push(
+            0, [make_chunk(episode, start, steps, sequence, (0, 0, env), **flags)] * (1 + twice)
+        )
         plain.add(episode, start, steps)
         plain.endings[episode] = ending
-        places[env] = (episode + 4, 0, sequence + 1) if ending else (episode, start + steps, sequence + 1)
+        places[env] = (
+            (episode + 4, 0, sequence + 1) if ending else (episode, start + steps, sequence + 1)
+        )
         total += steps
 
         expected, report = plain.episodes(), server.report()

@@ -18,7 +18,9 @@ def simulate(schedule, actors, seed, loss=0.0):
             assert pacer.take_batches(16) > 0
         elif move in permits:
             pacer.release(move)
-            pacer.steps += permits.pop(move).steps * schedule.envs_per_actor * (rng.random() >= loss)
+            pacer.steps += (
+                permits.pop(move).steps * schedule.envs_per_actor * (rng.random() >= loss)
+            )
         else:
             permits[move] = pacer.permit(move)
             assert permits[move].steps > 0

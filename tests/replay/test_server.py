@@ -27,8 +27,16 @@ def test_interleaved_chunks_join_into_whole_episodes_with_exact_returns():
     server.push(0, [make_chunk(0, 0, 2), make_chunk(1, 0, 1, stream=(0, 0, 1))])
     server.push(0, [make_chunk(1, 1, 1, 1, (0, 0, 1)), make_chunk(0, 2, 3, 1, terminated=True)])
     ended, still_open = stored_episodes(server)
-    assert (times(ended), ended["terminated"], ended["truncated"]) == ([0, 1, 2, 3, 4, 5], True, False)
-    assert (times(still_open), still_open["terminated"], still_open["truncated"]) == ([0, 1, 2], False, False)
+    assert (times(ended), ended["terminated"], ended["truncated"]) == (
+        [0, 1, 2, 3, 4, 5],
+        True,
+        False,
+    )
+    assert (times(still_open), still_open["terminated"], still_open["truncated"]) == (
+        [0, 1, 2],
+        False,
+        False,
+    )
     report = server.report()
     assert (report.steps, report.size, report.episodes) == (7, 7, [(7, 12.5, 5)])
     assert server.report().episodes == []
@@ -50,7 +58,11 @@ def test_a_replaced_actors_open_episode_ends_as_truncated_and_its_late_chunks_ar
     server.push(0, [make_chunk(2, 0, 2, stream=(0, 1, 0))])
     server.push(0, [make_chunk(0, 2, 2, 1)])
     episodes = stored_episodes(server)
-    assert [(len(e["reward"]), e["truncated"]) for e in episodes] == [(2, True), (2, False), (2, False)]
+    assert [(len(e["reward"]), e["truncated"]) for e in episodes] == [
+        (2, True),
+        (2, False),
+        (2, False),
+    ]
 
 
 def test_chunks_on_either_side_of_a_lost_one_are_not_joined():
@@ -64,7 +76,9 @@ def test_windows_stay_contiguous_as_37_step_episodes_and_then_a_huge_one_wrap_ar
     for episode, length in enumerate([37] * 12 + [350]):
         for start in range(0, length, 10):
             steps = min(10, length - start)
-            server.push(0, [make_chunk(episode, start, steps, sequence, truncated=start + steps == length)])
+            server.push(
+                0, [make_chunk(episode, start, steps, sequence, truncated=start + steps == length)]
+            )
             sequence += 1
             assert_contiguous(server.sample())
     assert [times(episode) for episode in stored_episodes(server)] == [list(range(251, 351))]
@@ -72,7 +86,9 @@ def test_windows_stay_contiguous_as_37_step_episodes_and_then_a_huge_one_wrap_ar
 
 def test_every_step_starts_a_window_equally_often_even_in_one_step_episodes():
     server = make_server(batch_size=4096)
-    server.push(0, [make_chunk(n, 0, steps, n, terminated=True) for n, steps in enumerate([1, 3, 20, 50])])
+    server.push(
+        0, [make_chunk(n, 0, steps, n, terminated=True) for n, steps in enumerate([1, 3, 20, 50])]
+    )
     starts = Counter(map(tuple, server.sample().obs["state"][:, 0].reshape(-1, 2).tolist()))
     assert len(starts) == 74
     assert list(starts.values()) == pytest.approx([starts.total() / 74] * 74, rel=0.15)
@@ -94,8 +110,12 @@ def test_a_termination_is_flagged_on_its_own_step_at_every_place_in_a_window():
 def test_painted_frames_are_stacked_as_the_actor_saw_them_at_the_start_and_after_eviction(capacity):
     server = make_server(capacity, spec=make_spec((4, 4, 2), dtype="uint8", frame_stack=3))
     for sequence in range(12):
-        chunk = make_chunk(sequence // 3, sequence % 3 * 5, 5, sequence, truncated=sequence % 3 == 2)
-        chunk.obs["state"] = np.tile(chunk.obs["state"][:, None, None], (1, 4, 4, 1)).astype(np.uint8)
+        chunk = make_chunk(
+            sequence // 3, sequence % 3 * 5, 5, sequence, truncated=sequence % 3 == 2
+        )
+        chunk.obs["state"] = np.tile(chunk.obs["state"][:, None, None], (1, 4, 4, 1)).astype(
+            np.uint8
+        )
         server.push(0, [chunk])
         stacks = server.sample().obs["state"]
         episode, t = np.moveaxis(stacks[:, 0, :, :, 3, 3].astype(int), -1, 0)
@@ -107,7 +127,9 @@ def test_painted_frames_are_stacked_as_the_actor_saw_them_at_the_start_and_after
 
 def test_a_batch_does_the_same_work_with_ten_thousand_steps_stored_as_with_ten_million(monkeypatch):
     rows_read, read = [], Storage.read
-    monkeypatch.setattr(Storage, "read", lambda s, n, at: rows_read.append(at.size) or read(s, n, at))
+    monkeypatch.setattr(
+        Storage, "read", lambda s, n, at: rows_read.append(at.size) or read(s, n, at)
+    )
 
     def work(chunks):
         server = make_server(capacity=10_001_000)

@@ -18,4 +18,6 @@ def logged(folder, tag):
 def events(folder):
     """(step, value) pairs by tag, from TensorBoard's own reader."""
     reader = EventAccumulator(str(folder)).Reload()
-    return {tag: [(e.step, e.value) for e in reader.Scalars(tag)] for tag in reader.Tags()["scalars"]}
+    return {
+        tag: [(e.step, e.value) for e in reader.Scalars(tag)] for tag in reader.Tags()["scalars"]
+    }

@@ -58,7 +58,9 @@ def test_an_agent_repeats_under_its_seed_and_reset_forgets_the_plan(run):
     assert first.act([0.5]) != second.act([0.5])
 
 
-@pytest.mark.parametrize(("obs", "message"), [([1, 2], r"shape \(2,\), not \(1,\)"), ([np.nan], "finite")])
+@pytest.mark.parametrize(
+    ("obs", "message"), [([1, 2], r"shape \(2,\), not \(1,\)"), ([np.nan], "finite")]
+)
 def test_an_agent_refuses_a_wrong_observation(run, obs, message):
     with pytest.raises(InputError, match=message):
         planfleet.load(run.dir).act(obs)
@@ -78,7 +80,13 @@ print(planfleet.load({str(run.dir)!r}).act([0.0]).shape)
 
 
 def test_the_summary_has_the_documented_keys(run):
-    expected = {"status": "finished", "steps": 1200, "frames": 1200, "updates": 600, "episodes": 120}
+    expected = {
+        "status": "finished",
+        "steps": 1200,
+        "frames": 1200,
+        "updates": 600,
+        "episodes": 120,
+    }
     expected |= {"actors": 0, "actor_restarts": 0, "dropped_steps": 0, "version": 1}
     assert summary(run.dir).items() >= expected.items()
     assert summary(run.dir).items() >= run.summary.items()
@@ -115,7 +123,12 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(terminate, value):
 
 def test_the_published_model_runs():
     run = planfleet.train(
-        task="walker-walk", preset="5m", runtime="inline", steps=4, actors={"envs": 1}, eval={"episodes": 0}
+        task="walker-walk",
+        preset="5m",
+        runtime="inline",
+        steps=4,
+        actors={"envs": 1},
+        eval={"episodes": 0},
     )
     assert (run.summary["updates"], run.summary["frames"]) == (4, 8)
     assert np.isfinite(logged(run.dir, "loss/model")[-1][1])

@@ -72,9 +72,13 @@ def test_a_run_stores_every_step_once_logs_it_exactly_and_delivers_weights(train
     assert len({episodes[0]["obs"][0, DRAW] for episodes in streams.values()}) == 8
     assert_whole_and_in_order(streams, 6000)
 
-    ended = [e for episodes in streams.values() for e in episodes if e["terminated"] or e["truncated"]]
+    ended = [
+        e for episodes in streams.values() for e in episodes if e["terminated"] or e["truncated"]
+    ]
     for tag, measure in [("train/return", sum), ("train/length", len)]:
-        assert sorted(v for _, v in logged(run.dir, tag)) == sorted(measure(e["reward"]) for e in ended)
+        assert sorted(v for _, v in logged(run.dir, tag)) == sorted(
+            measure(e["reward"]) for e in ended
+        )
     counts = {"status": "finished", "steps": 6000, "updates": 3000, "episodes": len(ended)}
     assert summary(run.dir).items() >= counts.items()
     state = Checkpoint(run.dir).learner_state()
@@ -104,7 +108,9 @@ def test_a_run_stores_every_step_once_logs_it_exactly_and_delivers_weights(train
 
 @pytest.mark.parametrize(("ratio", "actors", "steps"), [(8, 1, 400), (0.05, 16, 8000)])
 def test_extreme_ratios_after_a_ten_step_warm_up_are_kept(train, ratio, actors, steps):
-    run = train(steps=steps, warmup_steps=10, updates_per_step=ratio, actors={"count": actors, "envs": 1})
+    run = train(
+        steps=steps, warmup_steps=10, updates_per_step=ratio, actors={"count": actors, "envs": 1}
+    )
     assert Checkpoint(run.dir).learner_state()["version"] == run.summary["updates"] == ratio * steps
     assert_whole_and_in_order(by_environment(run.dir), steps)
 

@@ -31,7 +31,7 @@ def trained(tmp_path_factory):
     """A default run, in a folder that holds the user's own environment."""
     folder = tmp_path_factory.mktemp("my prôject")
     (folder / "robot.py").write_text(
-        "from tests.envs import Target\n\ndef make():\n    print('connected')\n    return Target()\n"
+        "from tests.envs import Target\ndef make():\n    print('connected')\n    return Target()\n"
     )
     long_temp = folder / ("t" * 100)
     long_temp.mkdir()
@@ -48,17 +48,23 @@ def test_train_prints_plain_lines_and_leaves_a_whole_run_folder(trained):
     run, output = trained
     assert "\x1b" not in output
     assert "finished  200/200 steps" in output
-    assert {"config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints"} <= set(os.listdir(run))  # noqa: PTH208
+    for name in ("config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints"):
+        assert (run / name).exists()
     assert {"train/return", "eval/return", "loss/value", "replay/size"} <= events(run).keys()
 
 
 def test_eval_prints_json_alone_and_takes_overrides(trained, monkeypatch):
     run, _ = trained
     monkeypatch.chdir(run.parents[1])
-    result = json.loads(planfleet("eval", run, "eval.episodes=3", "tdmpc2.plan=false", "--json").stdout)
+    result = json.loads(
+        planfleet("eval", run, "eval.episodes=3", "tdmpc2.plan=false", "--json").stdout
+    )
     assert len(result["returns"]) == 3
     assert result["mean_return"] == pytest.approx(sum(result["returns"]) / 3)
-    assert "over 10 episodes" in planfleet("eval", run / "policy.safetensors", "task=robot:make").stdout
+    assert (
+        "over 10 episodes"
+        in planfleet("eval", run / "policy.safetensors", "task=robot:make").stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,7 +84,11 @@ def test_eval_refuses_what_it_cannot_honour(trained, file, word, message):
 def test_config_prints_resolved_settings_as_commented_yaml():
     text = planfleet("config", "task=cup-catch", "preset=small", "steps=100k").stdout
     config = yaml.safe_load(text)
-    assert (config["steps"], config["warmup_steps"], config["env"]["action_repeat"]) == (100_000, 2500, 2)
+    assert (config["steps"], config["warmup_steps"], config["env"]["action_repeat"]) == (
+        100_000,
+        2500,
+        2,
+    )
     assert "# Actors, each a process.\n  count: 1" in text
 
 

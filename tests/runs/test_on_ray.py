@@ -32,7 +32,9 @@ def test_roles_share_one_logical_gpu_and_of_two_the_learner_has_its_own(gpus, mo
             eval={"episodes": 1},
         )
     assert "preset: gpu" in (run.dir / "config.yaml").read_text()
-    indices, processes, devices = zip(*sorted(map(str.split, log.read_text().splitlines())), strict=True)
+    indices, processes, devices = zip(
+        *sorted(map(str.split, log.read_text().splitlines())), strict=True
+    )
     assert indices == ("0", "1", "2", "3")
     assert processes[0] == str(os.getpid())
     assert len(set(processes)) == 4
@@ -43,7 +45,9 @@ def test_roles_share_one_logical_gpu_and_of_two_the_learner_has_its_own(gpus, mo
 
 def test_three_times_the_object_store_passes_through_replay_with_flat_memory(monkeypatch):
     store_bytes, spec = 100 * 2**20, make_spec((2**13,))
-    monkeypatch.setattr("ray._private.ray_constants.DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", store_bytes)
+    monkeypatch.setattr(
+        "ray._private.ray_constants.DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES", store_bytes
+    )
     with local_ray(Hardware(cpus=2, gpus=0)):
         assert ray.cluster_resources()["object_store_memory"] == store_bytes
         replay = ray.remote(RemoteReplay).remote(lambda: make_server(200, batch_size=1, spec=spec))

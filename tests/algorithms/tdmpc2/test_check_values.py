@@ -52,7 +52,9 @@ def updater(data, compute):
 
 
 def parameters(updater):
-    return dict(updater.model.named_parameters()) | dict(updater.target_q.named_parameters("target_q"))
+    return dict(updater.model.named_parameters()) | dict(
+        updater.target_q.named_parameters("target_q")
+    )
 
 
 def noise(action):
@@ -73,8 +75,12 @@ def outputs(model, target_q, batch, data):
         "policy_sample": model.sample_action(z, data["in/noise"]),
         "reward": bins.decode(model.reward(z, action)),
         "q": bins.decode(model.q(torch.cat([z, action], -1))),
-        "plan_value": planner.score(model, z[:, None], batch.action[:, :, None], plan_noise, CONFIG, True)[:, 0],
-        "td_target": losses.td_target(model, target_q, next_z, batch, noise(data["in/target_noise"]), 0.99),
+        "plan_value": planner.score(
+            model, z[:, None], batch.action[:, :, None], plan_noise, CONFIG, True
+        )[:, 0],
+        "td_target": losses.td_target(
+            model, target_q, next_z, batch, noise(data["in/target_noise"]), 0.99
+        ),
     }
 
 
@@ -87,7 +93,9 @@ def test_the_model_and_the_plans_score(updater, batch, data, compute):
 
 
 def test_one_whole_update(updater, batch, data):
-    metrics = updater.update_with(batch, noise(data["in/target_noise"]), noise(data["in/policy_noise"]))
+    metrics = updater.update_with(
+        batch, noise(data["in/target_noise"]), noise(data["in/policy_noise"])
+    )
     terms = ["consistency", "reward", "value", "termination", "model", "policy"]
     tags = {f"{term}_loss": f"loss/{term}" for term in terms}
     tags |= {name: f"learner/{name}" for name in ("model_grad_norm", "policy_grad_norm", "q_scale")}

@@ -28,7 +28,9 @@ def make_policy(config, terminates=False, compute=Compute()):  # noqa: B008
 
 
 def make_call(policy, is_first=(False,) * ENVS):
-    inputs = Inputs({"state": torch.randn(ENVS, 1, 4)}, torch.tensor(is_first), torch.zeros(ENVS, 2))
+    inputs = Inputs(
+        {"state": torch.randn(ENVS, 1, 4)}, torch.tensor(is_first), torch.zeros(ENVS, 2)
+    )
     state = {name: torch.rand_like(value) for name, value in policy.initial_state(ENVS).items()}
     return inputs, state, {name: torch.randn(s) for name, s in policy.noise_shapes(ENVS).items()}
 
@@ -64,13 +66,17 @@ def plain_plan(model, config, obs, previous, noise, env):
 @pytest.mark.parametrize(
     ("terminates", "survival"), [(False, "threshold"), (True, "threshold"), (True, "probability")]
 )
-def test_a_batched_plan_equals_the_plain_method_run_for_each_environment(config, terminates, survival):
+def test_a_batched_plan_equals_the_plain_method_run_for_each_environment(
+    config, terminates, survival
+):
     config = config.model_copy(update={"survival": survival})
     policy = make_policy(config, terminates)
     inputs, state, noise = make_call(policy)
     decision = policy.act(inputs, state, noise, explore=True)
     for env in range(ENVS):
-        plain = plain_plan(policy.model, config, inputs.obs["state"][env], state["mean"][env], noise, env)
+        plain = plain_plan(
+            policy.model, config, inputs.obs["state"][env], state["mean"][env], noise, env
+        )
         assert_close((decision.action[env], decision.state["mean"][env]), plain, atol=1e-4, rtol=0)
 
 
@@ -122,7 +128,9 @@ def test_without_planning_the_policy_samples_to_explore_and_else_takes_its_mode(
     assert_close(policy.act(inputs, state, noise, explore=True).action, sample)
 
 
-@pytest.mark.parametrize("change", [{"policy_candidates": 0}, {"policy_candidates": 32}, {"horizon": 1}])
+@pytest.mark.parametrize(
+    "change", [{"policy_candidates": 0}, {"policy_candidates": 32}, {"horizon": 1}]
+)
 def test_the_planners_extreme_settings_work(config, change):
     policy = make_policy(config.model_copy(update=change))
     action = policy.act(*make_call(policy), explore=True).action

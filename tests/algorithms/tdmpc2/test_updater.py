@@ -64,7 +64,9 @@ def test_padding_changes_no_weight_and_no_metric(config):
         terminated=torch.where(mask, batch.terminated, other.terminated),
     )
     first, second = trained(config), trained(config)
-    assert_close(first.update(batch._replace(mask=mask)), second.update(scrambled._replace(mask=mask)))
+    assert_close(
+        first.update(batch._replace(mask=mask)), second.update(scrambled._replace(mask=mask))
+    )
     assert_close(first.weights(), second.weights())
 
 
