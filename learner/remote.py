@@ -25,7 +25,8 @@ class RemoteLearner(RemoteRole):
         self._replay = replay
         self._next_bundle = replay.sample.remote()
         self._published_version, self._publish_after = -1, 0.0
-        self._publish_if_new()
+        self._announcement: ray.ObjectRef | None = None
+        self.publish_now()
 
     def _work(self, deadline: float) -> LearnerReport:
         """The next bundle is always on its way while the last is being used."""
@@ -34,29 +35,33 @@ class RemoteLearner(RemoteRole):
             if learner.has_batch:
                 learner.update()
                 continue
+            self._publish_if_due()
             with learner.waiting.running():
                 if not ray.wait([self._next_bundle], timeout=0.005)[0]:
-                    self._publish_if_new()  # The actors are behind, so it costs the run nothing.
+                    self._publish()  # The actors are behind, so it costs the run nothing.
                     if not ray.wait([self._next_bundle], timeout=left)[0]:
                         break
             bundle = ray.get(self._next_bundle)
             self._next_bundle = self._replay.sample.remote()
             learner.receive(bundle)
-        if time.monotonic() >= self._publish_after:
-            self._publish_if_new()
+        self._publish_if_due()
         return learner.report()
 
-    def halt(self) -> None:
-        self._publish_if_new()
+    def publish_now(self) -> None:
+        """Returns once replay knows of the current weights."""
+        self._publish()
+        ray.get(self._announcement)
 
     def state(self) -> Arrays:
         return self._learner.state()
 
-    def _publish_if_new(self) -> None:
-        if self._learner.updates == self._published_version:
-            return
-        start = time.monotonic()
-        weights = self._learner.weights()
-        ray.get(self._replay.announce.remote([ray.put(weights)]))
-        self._published_version = weights.version
-        self._publish_after = start + (time.monotonic() - start) / _PUBLISH_SHARE
+    def _publish_if_due(self) -> None:
+        if (start := time.monotonic()) >= self._publish_after:
+            self._publish()
+            self._publish_after = start + (time.monotonic() - start) / _PUBLISH_SHARE
+
+    def _publish(self) -> None:
+        if self._learner.updates > self._published_version:
+            weights = self._learner.weights()
+            self._announcement = self._replay.announce.remote([ray.put(weights)])
+            self._published_version = weights.version

@@ -40,7 +40,7 @@ class Strays(TorchDispatchMode):
 @pytest.fixture
 def meta(monkeypatch):
     generator = torch.Generator()
-    monkeypatch.setattr(torch, "Generator", lambda device: generator)  # Meta has none of its own.
+    monkeypatch.setattr(torch, "Generator", lambda *_: generator)  # Meta has none of its own.
 
 
 @pytest.mark.usefixtures("meta")

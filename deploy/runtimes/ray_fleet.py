@@ -101,7 +101,7 @@ class RayFleet:
         self._working = {call: role for call, role in self._working.items() if call not in last}
         halts = [actor.handle.halt.remote() for actor in self._actors]
         ray.wait(halts, num_returns=len(halts), timeout=_PATIENCE_SECONDS)
-        _result(self._learner.handle.halt.remote(), self._learner)
+        _result(self._learner.handle.publish_now.remote(), self._learner)
         reports = []
         for call, role in last.items():
             if role not in self._actors or ray.wait([call], timeout=0)[0]:

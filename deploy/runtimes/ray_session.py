@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -28,8 +29,15 @@ def is_local(address: str | None) -> bool:
     )
 
 
+def _plain_when_piped() -> None:
+    """Ray colours what an environment prints, wherever that goes."""
+    if not sys.stdout.isatty():
+        os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+
+
 @contextlib.contextmanager
 def local_ray(hardware: Hardware) -> Iterator[None]:
+    _plain_when_piped()
     environment = {
         # Despite its name, the only switch that makes all of Ray listen on loopback alone.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -69,6 +77,7 @@ def cluster(address: str | None) -> Iterator[Hardware]:
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             address = address or os.environ["RAY_ADDRESS"]
+            _plain_when_piped()
             stack.callback(ray.shutdown)
             try:
                 ray.init(address=address, logging_level=logging.ERROR)

@@ -1,6 +1,5 @@
 import time
 
-import psutil
 import pytest
 import torch
 from torch._dynamo.utils import counters
@@ -25,15 +24,9 @@ def hot(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # A lock that no other run holds.
 
 
-def helpers():
-    children = psutil.Process().children()
-    return [child for child in children if compiling.__name__ in child.cmdline()]
-
-
 def call_until_helper_ends(function, *args):
     function(*args)
-    [helper] = helpers()
-    while helper.is_running():
+    while function._helper is not None:
         time.sleep(0.2)
         function(*args)
 
@@ -43,7 +36,7 @@ def test_a_function_that_is_not_hot_starts_no_compiler():
     for _ in range(100):
         function(torch.ones(3), torch.ones(3))
     assert not function.is_compiled
-    assert not helpers()
+    assert function._helper is None
 
 
 @pytest.mark.usefixtures("hot")
@@ -54,7 +47,8 @@ def test_a_hot_function_runs_eagerly_until_a_helper_has_filled_the_cache():
     second = Compiled(loss_of, Compute(compile="auto"))
     second(weight, x)
     assert not function.is_compiled
-    assert len(helpers()) == 1
+    assert function._helper is not None
+    assert second._helper is None
 
     call_until_helper_ends(function, weight, x)
     counters.clear()

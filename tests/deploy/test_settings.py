@@ -154,7 +154,9 @@ def test_rendered_settings_read_back_the_same_even_on_other_hardware(preset, spe
     )
     config = read(*words, spec=spec)
     assert read(file=render(config), spec=spec, gpu=True) == config
-    assert yaml.safe_load(render(config))["tdmpc2"]["entropy_weight"] == 1e-4
+    assert (
+        yaml.safe_load(render(config))["tdmpc2"]["entropy_weight"] == config.method.entropy_weight
+    )
 
 
 def test_a_preset_that_a_file_wholly_overrides_is_refused():

@@ -51,11 +51,17 @@ def test_a_loaded_agent_has_learned_the_task_in_the_environments_units(run):
     assert run.summary["eval_return"] > 8.5
 
 
+def plan_of(agent):
+    agent.act([0.5])
+    return agent._controller._state["mean"].tolist()
+
+
 def test_an_agent_repeats_under_its_seed_and_reset_forgets_the_plan(run):
     first, second = planfleet.load(run.dir), planfleet.load(run.dir / "policy.safetensors")
     assert first.act([0.5]) == second.act([0.5])
+    assert plan_of(first) == plan_of(second)
     second.reset()
-    assert first.act([0.5]) != second.act([0.5])
+    assert plan_of(first) != plan_of(second)
 
 
 @pytest.mark.parametrize(

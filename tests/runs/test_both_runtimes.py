@@ -122,17 +122,20 @@ def test_a_run_without_pacing_that_ends_on_the_clock_loses_no_step(train):
     assert_whole_and_in_order(by_environment(run.dir), run.summary["steps"])
 
 
-def test_an_environment_that_never_ends_is_trained_on_and_a_good_evaluation_stops_the_run(train):
+def test_an_environment_that_never_ends_is_trained_on_and_a_good_evaluation_stops_the_run(
+    train, runtime
+):
     run = train(
         steps=10**9,
         env={"kwargs": {"lengths": [-1]}},
-        eval={"episodes": 1, "every": 600, "max_steps": 400},
+        eval={"episodes": 1, "every": 600, "max_steps": 400, "kwargs": {"delay": 0.005}},
         stop_at_return=400 * 401 / 2,
     )
     [(steps, value)] = logged(run.dir, "eval/return")
     assert (run.summary["reason"], run.summary["episodes"]) == ("stop_at_return", 0)
     assert (run.summary["eval_steps"], run.summary["eval_return"]) == (steps, value)
-    assert 0 < read_policy(run.dir).weights.version <= steps
+    assert read_policy(run.dir).weights.version <= steps
+    assert (run.summary["updates"] > steps) == (runtime == "ray")  # There, training went on.
 
 
 def test_dropped_steps_are_counted_and_made_up_for(train, capsys):

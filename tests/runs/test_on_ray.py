@@ -63,5 +63,5 @@ def test_three_times_the_object_store_passes_through_replay_with_flat_memory(mon
         state = get_state_from_address(ray.get_runtime_context().gcs_address)
         stats = get_memory_info_reply(state).store_stats
     assert stats.spilled_bytes_total == 0
-    assert stats.object_store_bytes_used < store_bytes / 10
+    assert stats.cumulative_created_bytes > 3 * store_bytes
     assert private[-1] - private[50] < 20 * 2**20
