@@ -72,9 +72,8 @@ def main() -> None:
     print(f"{args.task} to {args.goal:g} on {hardware}")
     for run in runs:
         outcome = "reached" if run["reached"] else "MISSED, with"
-        print(
-            f"seed {run['seed']}: {outcome} {run['eval_return']} at {run['steps']} steps, {run['seconds']} s"
-        )
+        line = "seed {seed}: {0} {eval_return} at {steps} steps, {seconds} s"
+        print(line.format(outcome, **run))
     times = [run["seconds"] if run["reached"] else float("inf") for run in runs]
     print(f"median {statistics.median(times):g} s, range {min(times):g} to {max(times):g} s")
 

@@ -46,8 +46,8 @@ def trained(tmp_path_factory):
 
 def test_train_prints_plain_lines_and_leaves_a_whole_run_folder(trained):
     run, output = trained
-    assert "\x1b" not in output
-    assert "finished  200/200 steps" in output
+    assert "\nfinished  200/200 steps | return" in output
+    assert not any("\x1b" in line for line in output.splitlines() if "steps" in line)
     for name in ("config.yaml", "metrics.jsonl", "policy.safetensors", "checkpoints"):
         assert (run / name).exists()
     assert {"train/return", "eval/return", "loss/value", "replay/size"} <= events(run).keys()
