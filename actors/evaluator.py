@@ -1,6 +1,6 @@
 """The evaluator: whole episodes without exploration, on environments and seeds of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import TaskSpec
 
 DEFAULT_MAX_STEPS = 1000
+_RETRIES = 2
 
 
 class Evaluator:
@@ -40,28 +41,45 @@ class Evaluator:
         Episodes are played in rounds, one in each environment. Taking the first to end instead
         would favour the short ones.
         """
-        envs, result = self._envs, Evaluation([], [])
         self._controller.load(weights)
         self._controller.seed(derive_seed(seed, Use.POLICY))
-        for first in range(0, self._episodes, envs.size):
-            episodes = np.arange(first, first + envs.size)
-            envs.reset([derive_seed(seed, Use.EVALUATION, number) for number in episodes.tolist()])
-            wanted = episodes < self._episodes
-            playing, returns, lengths = wanted.copy(), np.zeros(envs.size), np.zeros(envs.size, int)
-            for _ in range(self._cap):
-                action, _ = self._controller.act(envs.obs, envs.is_first, explore=False)
-                outcome = envs.step(action)
-                returns += outcome.reward * playing
-                lengths += playing & ~outcome.dropped
-                playing &= ~envs.is_first
-                if not playing.any():
-                    break
-                yield None
-            else:
-                log.warning("Evaluation cuts episodes off at %d steps (eval.max_steps).", self._cap)
-            result.returns += returns[wanted].tolist()
-            result.lengths += lengths[wanted].tolist()
+        result, size = Evaluation([], []), self._envs.size
+        queue = [(episode, 0) for episode in range(self._episodes)]
+        while queue:
+            now, queue = queue[:size], queue[size:]
+            seeds = [derive_seed(seed, Use.EVALUATION, *place) for place in now]
+            returns, lengths, failed = yield from self._play(seeds)
+            for env, (episode, attempt) in enumerate(now):
+                # The return of an episode that a fault cut short says little, so it gets a retry.
+                if failed[env] and attempt < _RETRIES:
+                    queue.append((episode, attempt + 1))
+                else:
+                    result.returns.append(float(returns[env]))
+                    result.lengths.append(int(lengths[env]))
+                    result.cut_short += int(failed[env])
+        if result.cut_short:
+            log.warning("Faults keep cutting evaluation episodes short, which skews its return.")
         yield result
+
+    def _play(self, seeds: list[int]) -> Generator[None, None, tuple[np.ndarray, ...]]:
+        """An episode for each seed. Returns their returns, lengths, and which of them failed."""
+        envs = self._envs
+        envs.reset(seeds + seeds[:1] * (envs.size - len(seeds)))
+        playing, failed = np.arange(envs.size) < len(seeds), np.zeros(envs.size, bool)
+        returns, lengths = np.zeros(envs.size), np.zeros(envs.size, int)
+        for _ in range(self._cap):
+            action, _ = self._controller.act(envs.obs, envs.is_first, explore=False)
+            outcome = envs.step(action)
+            returns += outcome.reward * playing
+            lengths += playing & ~outcome.dropped
+            failed |= playing & outcome.dropped
+            playing &= ~envs.is_first
+            if not playing.any():
+                break
+            yield
+        else:
+            log.warning("Evaluation cuts episodes off at %d steps (eval.max_steps).", self._cap)
+        return returns, lengths, failed
 
     def close(self) -> None:
         self._envs.close()

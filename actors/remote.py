@@ -10,13 +10,12 @@ from planfleet.actors.actor import Actor
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common.messages import Chunk, Permit, Weights
 from planfleet.common.process import RemoteRole
-from planfleet.common.protocols import Compute, Setup
+from planfleet.common.protocols import Compute
 from planfleet.common.reports import ActorReport, Evaluation, Report
 
 
 class RemoteActor(RemoteRole):
-    def __init__(self, make: Callable[[Compute], Actor], setup: Setup, replay: ActorHandle) -> None:
-        super().__init__(setup)
+    def start(self, make: Callable[[Compute], Actor], replay: ActorHandle) -> None:
         self._actor = make(self.compute)
         self._replay = replay
         self._permit = Permit(steps=0, random=True)
@@ -60,8 +59,7 @@ class RemoteActor(RemoteRole):
 
 
 class RemoteEvaluator(RemoteRole):
-    def __init__(self, make: Callable[[Compute], Evaluator], setup: Setup) -> None:
-        super().__init__(setup)
+    def start(self, make: Callable[[Compute], Evaluator]) -> None:
         self._evaluator = make(self.compute)
         self._steps: Iterator[Evaluation | None] = iter(())
 

@@ -73,7 +73,10 @@ class Compiled(Generic[P, R]):
         if self._helper is not None:
             self._check_helper(self._helper)
         elif self._eager_seconds >= HOT_SECONDS:
-            self._helper = _Helper.start_if_free(self._function, self._device, args, kwargs)
+            try:
+                self._helper = _Helper.start_if_free(self._function, self._device, args, kwargs)
+            except (OSError, RuntimeError) as error:  # Such as a full temporary folder.
+                self._give_up(str(error))
         return result
 
     def _check_helper(self, helper: "_Helper") -> None:
@@ -81,9 +84,13 @@ class Compiled(Generic[P, R]):
             return
         self._pending, self._helper = False, None
         if error := helper.close():
-            log.warning("Compiling failed, so networks run uncompiled: %s", error)
+            self._give_up(error)
         else:
             self._run = _compile(self._function, self._device)
+
+    def _give_up(self, reason: str) -> None:
+        self._pending = False
+        log.warning("Compiling failed, so networks run uncompiled: %s", reason)
 
 
 def _compile(function: Callable[P, R], device: str) -> Callable[P, R]:
@@ -139,6 +146,14 @@ class _Helper:
         return None if code == 0 else lines[-1] if lines else f"exit status {code}"
 
 
+def _trained(args: Any) -> list[torch.Tensor]:
+    """The tensors among the arguments, and in their modules, that take a gradient."""
+    found = []
+    for leaf in _pytree.tree_leaves(args):
+        found += list(leaf.parameters()) if isinstance(leaf, torch.nn.Module) else [leaf]
+    return [leaf for leaf in found if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
+
+
 def _help(job: int) -> None:
     def end_with_parent() -> None:
         os.read(0, 1)
@@ -149,11 +164,14 @@ def _help(job: int) -> None:
         with os.fdopen(job, "rb") as file:
             function, device, args, kwargs, threads, grad = torch.load(file, weights_only=False)
         torch.set_num_threads(threads)
-        with torch.set_grad_enabled(grad):
-            outputs = _pytree.tree_leaves(_compile(function, device)(*args, **kwargs))
-        # The backward graph is only compiled, and the pair only cached, once it has run.
-        if losses := [output.sum() for output in outputs if output.requires_grad]:
-            torch.autograd.backward(losses)
+        compiled = _compile(function, device)
+        for _ in range(3):  # A CUDA graph is warmed up, captured and replayed; all must work.
+            begin_step()
+            with torch.set_grad_enabled(grad):
+                outputs = _pytree.tree_leaves(compiled(*args, **kwargs))
+            # The backward graph is only compiled, and the pair only cached, once it has run.
+            if losses := [output.sum() for output in outputs if output.requires_grad]:
+                torch.autograd.grad(losses, _trained(args), allow_unused=True)
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
 

@@ -45,7 +45,8 @@ class RemoteRole(ABC):
     """The base of the roles that run networks in a Ray actor.
 
     The supervisor calls `work` again and again. A role therefore needs no thread and no lock, is
-    between two steps whenever it is asked for its state, and stops when the calls do.
+    between two steps whenever it is asked for its state, and stops when the calls do. It is
+    built by a call to `start`, since Ray reduces an error in a constructor to text.
     """
 
     def __init__(self, setup: Setup) -> None:

@@ -45,6 +45,8 @@ class LearnerReport:
 class Evaluation:
     returns: list[float]
     lengths: list[int]
+    cut_short: int = 0
+    """Episodes that a fault ended, in every attempt."""
 
     @property
     def mean_return(self) -> float:

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
-from planfleet.actors.envs.tasks import Task, is_factory
+from planfleet.actors.envs.tasks import Task, is_import_path
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common.errors import InputError
 from planfleet.common.process import choose_compute
@@ -33,18 +34,23 @@ def evaluate(path: Path, overrides: Sequence[Setting]) -> Evaluation:
             raise setting.error(
                 f"{setting.key} has no effect on eval, which takes {', '.join(allowed)}."
             )
-    if is_factory(trained.task) and path.is_file() and all(s.key != "task" for s in overrides):
+    if is_import_path(trained.task) and path.is_file() and all(s.key != "task" for s in overrides):
         raise InputError(
             f"This policy's task is the code {trained.task}, which a file alone may not run. "
             f"If you trust it, add task={trained.task}."
         )
-    # A run that had evaluation turned off is still evaluated here.
-    kept = [s for s in stored.settings if (s.key, s.value) != ("eval.episodes", 0)]
+    # A run that had evaluation turned off is still evaluated here. Its keywords for evaluation
+    # move to `env.kwargs`, so that they give way to whichever of the two is typed.
+    kept = [
+        replace(setting, key="env.kwargs") if setting.key == "eval.kwargs" else setting
+        for setting in stored.settings
+        if (setting.key, setting.value) not in [("eval.episodes", 0), ("eval.kwargs", {})]
+    ]
     config = resolve([*kept, *overrides], spec=stored.spec)
     if not config.eval.episodes:
         raise InputError("eval.episodes=0 leaves nothing to evaluate.")
 
-    task = Task(config.task, config.env)
+    task = Task.find(config.task, config.env)
     spec = inspect_task(task.with_kwargs(config.eval.kwargs))
     check_same_spaces(stored.spec, spec, f"task={config.task}")
     gpu = place(config, local_hardware()).learner.setup.gpu

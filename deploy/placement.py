@@ -28,7 +28,8 @@ def local_hardware() -> Hardware:
     """Asks torch, since a GPU that this build of it cannot use is no use."""
     import torch
 
-    return Hardware(cpu_count(), torch.cuda.device_count(), name="this machine")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return Hardware(cpu_count(), gpus, name="this machine")
 
 
 @dataclass(frozen=True)

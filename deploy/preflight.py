@@ -19,7 +19,7 @@ def inspect(config: RunConfig) -> tuple[Task, TaskSpec, TaskSpec]:
     """The task, its spec in training, and its spec in evaluation."""
     if not config.task:
         raise InputError("No task was given. Try task=walker-walk; `planfleet tasks` lists more.")
-    task = Task(config.task, config.env)
+    task = Task.find(config.task, config.env)
     spec = eval_spec = inspect_task(task)
     if config.eval.episodes and config.eval.kwargs:
         eval_spec = inspect_task(task.with_kwargs(config.eval.kwargs))

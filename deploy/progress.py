@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from datetime import timedelta
@@ -58,8 +59,9 @@ class Progress:
                 Text(f"\n{steps}  {clock}\n{returns}  {speed}"),
                 Text(f"bottleneck: {status.bottleneck} ({advice})" if advice else "", style="dim"),
             )
-            self._live.start()
-            self._live.update(lines, refresh=True)
+            with _surviving_closed_output():
+                self._live.start()
+                self._live.update(lines, refresh=True)
             return
         last = self._printed
         if (
@@ -72,13 +74,22 @@ class Progress:
 
     def close(self) -> None:
         if self._live is not None:
-            self._live.stop()
+            with _surviving_closed_output():
+                self._live.stop()
 
 
 def say(line: str) -> None:
-    """A run outlives the reader of its output, such as `head` or a closed terminal."""
-    with contextlib.suppress(OSError):
+    with _surviving_closed_output():
         print(line, flush=True)
+
+
+@contextlib.contextmanager
+def _surviving_closed_output() -> Iterator[None]:
+    """The reader, such as `head` or a terminal, may go first. Python flushes once more at exit."""
+    try:
+        yield
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 class _Once(logging.Handler):

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request that the run can honour between two steps."""
+"""Turns Ctrl-C, SIGTERM and a closed terminal into a request to stop between two steps."""
 
 import contextlib
 import signal
@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from planfleet.common.errors import RunError
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,12 +26,23 @@ class StopRequest:
             raise Interrupted(self.number)
 
     @contextlib.contextmanager
+    def before_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RunError:
+            self.check()
+            raise
+
+    @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         """Blocks may nest. That wins the handlers back after `ray.init` has taken SIGTERM's."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+            numbers.append(signal.SIGHUP)
+        previous = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield
         finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,18 +45,19 @@ class Supervisor:
     def run(self) -> dict[str, Any]:
         """Returns the summary. However the run ends, what can be saved is."""
         try:
-            reason = self._train_and_save()
-            self._evaluate_last(finish_earlier=reason == "steps")
+            # A signal sent to a whole process group may end a role first. That is still a stop.
+            with self._stop.before_errors():
+                reason = self._train_and_save()
+                self._evaluate_last(finish_earlier=reason == "steps")
         except KeyboardInterrupt as interrupt:
             self._recorder.close("stopped", str(interrupt) or "SIGINT")
             raise
         except Exception as error:
-            failure = error
-            if isinstance(error, OSError):
-                failure = RunError(f"Cannot write to {self._folder}: {error}")
             with contextlib.suppress(OSError):
-                self._recorder.close("failed", str(failure))
-            raise failure from error.__cause__
+                self._recorder.close("failed", str(error))
+            if isinstance(error, OSError):
+                raise RunError(f"Cannot write to {self._folder}: {error}") from error
+            raise
         return self._recorder.close("finished", reason)
 
     def _train_and_save(self) -> str:
@@ -89,7 +91,7 @@ class Supervisor:
         self._absorb(self._fleet.advance())
         self._recorder.refresh(phase, 0 if phase == "evaluating" else self._fleet.actors_alive)
 
-    def _absorb(self, reports: list[Report]) -> None:
+    def _absorb(self, reports: Iterable[Report]) -> None:
         for report in reports:
             if not isinstance(report, Evaluation):
                 self._recorder.add(report)
@@ -97,7 +99,7 @@ class Supervisor:
                 self._candidate = None
                 self._recorder.add_evaluation(report, candidate.steps)
                 goal = self._config.stop_at_return
-                if goal is not None and report.mean_return >= goal:
+                if goal is not None and report.mean_return >= goal and not report.cut_short:
                     self._winner = candidate.weights
 
     def _evaluate_if_due(self) -> None:

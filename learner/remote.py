@@ -7,7 +7,7 @@ import ray
 from ray.actor import ActorHandle
 
 from planfleet.common.process import RemoteRole
-from planfleet.common.protocols import Compute, Setup
+from planfleet.common.protocols import Compute
 from planfleet.common.reports import LearnerReport
 from planfleet.common.specs import Arrays
 from planfleet.learner.learner import Learner
@@ -17,10 +17,7 @@ _PUBLISH_SHARE = 0.05
 
 
 class RemoteLearner(RemoteRole):
-    def __init__(
-        self, make: Callable[[Compute], Learner], setup: Setup, replay: ActorHandle
-    ) -> None:
-        super().__init__(setup)
+    def start(self, make: Callable[[Compute], Learner], replay: ActorHandle) -> None:
         self._learner = make(self.compute)
         self._replay = replay
         self._next_bundle = replay.sample.remote()

@@ -97,6 +97,19 @@ class Target(gym.Env):
         return self.target
 
 
+class Buggy(Constant):
+    """Fails at the third step of every episode, with a message like an old interface's."""
+
+    def step(self, action):
+        if self.t == self.length - 3:
+            _, _ = action
+        return super().step(action)
+
+
+def limited():
+    return gym.make("Pendulum-v1")
+
+
 class OldStep(Constant):
     def step(self, action):
         return np.zeros(1, np.float32), 0.0, False, {}

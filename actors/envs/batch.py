@@ -1,6 +1,7 @@
 """A batch of environments, each with its own clock."""
 
 import os
+import signal
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -70,4 +71,8 @@ class EnvBatch:
 
 def _in_child(parent: int, task: Task, spec: TaskSpec, index: int) -> Spaces:
     """Gymnasium also builds one in the parent, for its spaces. That one needs no simulator."""
-    return Spaces(spec) if os.getpid() == parent else GuardedEnv(task, spec, index)
+    if os.getpid() == parent:
+        return Spaces(spec)
+    for number in (signal.SIGINT, signal.SIGHUP):  # The parent decides when to stop.
+        signal.signal(number, signal.SIG_IGN)
+    return GuardedEnv(task, spec, index)

@@ -19,6 +19,6 @@ def gymnasium_ids() -> list[str]:
     for name in sorted(newest.values()):
         with contextlib.suppress(InputError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            inspect_task(Task(name, EnvConfig()))
+            inspect_task(Task.find(name, EnvConfig()))
             usable.append(name)
     return usable

@@ -1,6 +1,7 @@
 """Tries one environment out, so that a task that cannot be trained is refused before a run."""
 
 import math
+import re
 import traceback
 from pathlib import Path
 from typing import Any
@@ -75,11 +76,17 @@ def _action_spec(space: Any) -> ActionSpec:
 
 
 def _episode_steps(env: AnyEnv, task: Task) -> int | None:
-    limits = [task.config.max_steps]
-    for name in ("_max_episode_steps", "max_episode_steps"):  # TimeLimit's, and dm_control's.
-        if env.has_wrapper_attr(name) and isinstance(frames := env.get_wrapper_attr(name), int):
-            limits.append(math.ceil(frames / task.config.action_repeat))
-    return min((limit for limit in limits if limit and limit > 0), default=None)
+    wanted, own = task.config.max_steps, None
+    for name in ("max_episode_steps", "_max_episode_steps"):  # Our dm_control's, and TimeLimit's.
+        frames = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+        if isinstance(frames, int) and frames > 0:
+            own = math.ceil(frames / task.config.action_repeat)
+    if wanted and own and wanted > own:
+        raise InputError(
+            f"env.max_steps={wanted} has no effect: the environment is built with a limit of its "
+            f"own, {own} steps. Raise that one."
+        )
+    return wanted or own
 
 
 def _check_interface(env: AnyEnv, spec: TaskSpec) -> None:
@@ -92,8 +99,10 @@ def _check_interface(env: AnyEnv, spec: TaskSpec) -> None:
     except InputError:
         raise
     except Exception as error:
-        # Gymnasium's wrappers trip over an old-style environment before we see its results.
-        if "unexpected keyword argument" in str(error) or "values to unpack" in str(error):
+        # Our call, or a wrapper, trips over an old-style environment before we see its results.
+        file = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        outside = file == Path(__file__) or file.is_relative_to(Path(gym.__file__).parent)
+        if outside and re.search("unexpected keyword argument|values to unpack", str(error)):
             raise InputError(
                 f"the environment seems to have the old Gym interface ({error}). It needs "
                 "reset(seed=None, options=None) with 2 results, and step(action) with 5."

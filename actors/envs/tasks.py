@@ -5,11 +5,12 @@ import inspect
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from planfleet.actors.config import EnvConfig
 from planfleet.actors.envs import control_suite
@@ -18,7 +19,7 @@ from planfleet.common.errors import InputError, nearest
 AnyEnv = gym.Env[Any, Any]
 
 
-def is_factory(name: str) -> bool:
+def is_import_path(name: str) -> bool:
     return ":" in name
 
 
@@ -32,8 +33,14 @@ class Task:
 
     name: str
     config: EnvConfig
-    folder: Path = field(default_factory=Path.cwd)
-    """Where a factory's module is looked for."""
+    folder: Path
+    """Where the user's own modules are looked for."""
+    registration: EnvSpec | None
+    """A Gymnasium id may be registered in this process alone, so its entry travels along."""
+
+    @classmethod
+    def find(cls, name: str, config: EnvConfig) -> "Task":
+        return cls(name, config, Path.cwd(), gym.registry.get(name))
 
     def with_kwargs(self, overrides: dict[str, Any]) -> "Task":
         kwargs = self.config.kwargs | overrides
@@ -41,37 +48,38 @@ class Task:
 
     def build(self, index: int) -> AnyEnv:
         """The environment as its author wrote it, without action repeat or `env.max_steps`."""
+        if str(self.folder) not in sys.path:
+            sys.path.insert(0, str(self.folder))
         kwargs: dict[str, Any] = dict(self.config.kwargs)
         own_limit = self.config.max_steps is not None
-        if is_factory(self.name):
-            factory = self._import_factory()
-            if "index" in inspect.signature(factory).parameters:
+        source = self._import() if is_import_path(self.name) else self.registration
+        if isinstance(source, EnvSpec):
+            if own_limit:
+                kwargs.setdefault("max_episode_steps", -1)
+            kwargs.setdefault("disable_env_checker", True)
+            return gym.make(source, **kwargs)
+        if source is not None:
+            if "index" in inspect.signature(source).parameters:
                 kwargs["index"] = index
-            return factory(**kwargs)
+            return source(**kwargs)
         if _is_control_suite(self.name):
             if own_limit:
                 kwargs.setdefault("time_limit", math.inf)
             return control_suite.ControlSuiteEnv(self.name, **kwargs)
-        if self.name in gym.registry:
-            if own_limit:
-                kwargs.setdefault("max_episode_steps", -1)
-            kwargs.setdefault("disable_env_checker", True)
-            return gym.make(self.name, **kwargs)
         known = [*control_suite.task_names(), *gym.registry]
         raise InputError(
             f"Unknown task {self.name!r}. Did you mean {nearest(self.name, known)}? "
             "`planfleet tasks` lists them; name your own as module:factory."
         )
 
-    def _import_factory(self) -> Callable[..., AnyEnv]:
+    def _import(self) -> Callable[..., AnyEnv] | EnvSpec:
+        """A factory in the module, or an id that importing the module registers."""
         module_name, _, attribute = self.name.partition(":")
         if module_name == "__main__" or not all(map(str.isidentifier, module_name.split("."))):
             raise InputError(
                 f"task={self.name}: other processes must be able to import the part before the "
                 "colon. For a function `make` in envs/robot.py, write task=envs.robot:make."
             )
-        if str(self.folder) not in sys.path:
-            sys.path.insert(0, str(self.folder))
         try:
             module = importlib.import_module(module_name)
         except ImportError as error:
@@ -79,15 +87,19 @@ class Task:
                 f"task={self.name}: cannot import {module_name} from {self.folder}: {error}"
             ) from error
         factory = getattr(module, attribute, None)
+        if factory is None and attribute in gym.registry:
+            return gym.registry[attribute]
         if not callable(factory):
             names = [name for name, value in vars(module).items() if callable(value)]
             hint = f" Did you mean {nearest(attribute, names)}?" if names else ""
             raise InputError(
-                f"task={self.name}: {module_name} has no function or class {attribute!r}.{hint}"
+                f"task={self.name}: {module_name} has no factory or id {attribute!r}.{hint}"
             )
         return factory
 
 
 def _is_control_suite(name: str) -> bool:
     # The cheap tests come first: dm_control takes half a second to import.
-    return not is_factory(name) and name not in gym.registry and name in control_suite.task_names()
+    return (
+        not is_import_path(name) and name not in gym.registry and name in control_suite.task_names()
+    )

@@ -116,7 +116,7 @@ class TDMPC2(Algorithm):
     elites: PositiveInt = 64
     """The best candidates, to which the next iteration is fitted."""
     iterations: Annotated[PositiveInt, DERIVED] = 6
-    """Iterations of a plan. `auto`: 6, or 8 with 20 or more action dimensions."""
+    """Iterations of a plan. `auto`: the preset's, else 6, or 8 with 20 or more actions."""
     temperature: PositiveFloat = 0.5
     """Elites are weighted by softmax(temperature × score)."""
     min_std: PositiveFloat = 0.05

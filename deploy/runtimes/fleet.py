@@ -1,6 +1,6 @@
 """What the supervisor needs from a runtime."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from planfleet.common.messages import Weights
@@ -17,7 +17,7 @@ class Fleet(Protocol):
     def start(self) -> bool:
         """Waits a moment for the roles to come up. Returns whether all have."""
 
-    def advance(self) -> list[Report]:
+    def advance(self) -> Iterable[Report]:
         """Lets the roles work for a moment."""
 
     def weights(self) -> Weights:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import ray
 from ray.actor import ActorHandle
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from planfleet.actors.remote import RemoteActor, RemoteEvaluator
 from planfleet.common.errors import InputError, RunError
@@ -36,23 +36,33 @@ class RayFleet:
         # Every actor keeps one call open, and must not queue behind the others.
         replay = ray.remote(num_cpus=0, max_concurrency=2 * config.actors.count + 16)(RemoteReplay)
         self._replay = _Role("The replay server", replay.remote(blueprint.replay()))
-        to_replay = self._replay.handle
-        self._learner = _spawn(
-            "The learner", RemoteLearner, placement.learner, blueprint.learner(), to_replay
+        server = self._replay.handle
+        self._roles = [self._replay]
+        self._starting = {server.__ray_ready__.remote(): self._replay}
+
+        def spawn(name: str, cls: type, seat: Seat, *arguments: Any) -> _Role:
+            options = {
+                "num_cpus": seat.cpus,
+                "num_gpus": seat.gpus,
+                "resources": {**seat.resources},
+            }
+            role = _Role(name, ray.remote(**options)(cls).remote(seat.setup))
+            self._roles.append(role)
+            self._starting[role.handle.start.remote(*arguments)] = role
+            return role
+
+        self._learner = spawn(
+            "The learner", RemoteLearner, placement.learner, blueprint.learner(), server
         )
         self._actors = [
-            _spawn(
-                f"Actor {number}", RemoteActor, placement.actor, blueprint.actor(number), to_replay
-            )
+            spawn(f"Actor {number}", RemoteActor, placement.actor, blueprint.actor(number), server)
             for number in range(config.actors.count)
         ]
         self._evaluator = None
         if config.eval.episodes:
-            self._evaluator = _spawn(
+            self._evaluator = spawn(
                 "The evaluator", RemoteEvaluator, placement.evaluator, blueprint.evaluator()
             )
-        self._roles = [self._replay, self._learner, *self._actors, *filter(None, [self._evaluator])]
-        self._starting = {role.handle.__ray_ready__.remote(): role for role in self._roles}
         self._slow_after = time.monotonic() + _SLOW_START_SECONDS
         self._working: dict[ray.ObjectRef, _Role] = {}
 
@@ -73,15 +83,13 @@ class RayFleet:
             self._keep_working(role)
         return True
 
-    def advance(self) -> list[Report]:
-        reports = []
+    def advance(self) -> Iterator[Report]:
         for call in _finished(self._working):
             role = self._working.pop(call)
-            new = _reports(call, role)
-            if not any(isinstance(report, Evaluation) for report in new):
+            reports = _reports(call, role)
+            if not any(isinstance(report, Evaluation) for report in reports):
                 self._keep_working(role)
-            reports += new
-        return reports
+            yield from reports
 
     def weights(self) -> Weights:
         [newest] = _result(self._replay.handle.newest_weights.remote(), self._replay)
@@ -99,8 +107,11 @@ class RayFleet:
         """An actor that is dead or stuck must not cost the run the others' work."""
         last = {call: role for call, role in self._working.items() if role is not self._evaluator}
         self._working = {call: role for call, role in self._working.items() if call not in last}
-        halts = [actor.handle.halt.remote() for actor in self._actors]
-        ray.wait(halts, num_returns=len(halts), timeout=_PATIENCE_SECONDS)
+        halts = {actor.handle.halt.remote(): actor for actor in self._actors}
+        for call in ray.wait(list(halts), num_returns=len(halts), timeout=_PATIENCE_SECONDS)[1]:
+            log.warning(
+                "%s did not stop in time, and its last steps may be lost.", halts[call].name
+            )
         _result(self._learner.handle.publish_now.remote(), self._learner)
         reports = []
         for call, role in last.items():
@@ -127,11 +138,6 @@ class RayFleet:
         self._working[role.handle.work.remote(_WORK_SECONDS)] = role
 
 
-def _spawn(name: str, cls: type, seat: Seat, make: Any, *others: Any) -> _Role:
-    remote = ray.remote(num_cpus=seat.cpus, num_gpus=seat.gpus, resources=dict(seat.resources))(cls)
-    return _Role(name, remote.remote(make, seat.setup, *others))
-
-
 def _finished(calls: Iterable[ray.ObjectRef]) -> list[ray.ObjectRef]:
     """Waits a moment for one call, and returns all that have ended by then."""
     pending = list(calls)
@@ -150,8 +156,8 @@ def _result(call: ray.ObjectRef, role: _Role) -> Any:
     try:
         return ray.get(call)
     except RayError as error:
-        cause: BaseException = error
-        while isinstance(cause, RayTaskError | RayActorError) and getattr(cause, "cause", None):
+        cause = error
+        while isinstance(cause, RayTaskError):
             cause = cause.cause
         if isinstance(cause, InputError):
             raise InputError(str(cause)) from None

@@ -4,9 +4,11 @@ import contextlib
 import logging
 import os
 import secrets
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -48,14 +50,21 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
     options: dict[str, Any] = {}
     if len(os.fsencode(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()))) > _MAX_TEMP_PATH:
         options["_temp_dir"] = f"/tmp/ray-{os.getuid()}"
+    patches: dict[str, Any] = {
+        "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
+        # Even with the dashboard and usage statistics off, this server asks cloud metadata
+        # addresses where it is. A run needs nothing from it, and Ray has no switch for it.
+        "ray._private.services.start_api_server": lambda *_, **__: (None, None),
+    }
+    if sys.platform == "linux":
+        # `timeout` and a closing terminal signal our whole process group, and Ray must outlast
+        # the last checkpoint. Linux still ends these processes when this one ends.
+        patches["ray._private.services.ConsolePopen"] = partial(subprocess.Popen, process_group=0)
     try:
-        with (
-            mock.patch.dict(os.environ, environment),
-            mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            # Even with the dashboard and usage statistics off, this server asks cloud metadata
-            # addresses where it is. A run needs nothing from it, and Ray has no switch for it.
-            mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
-        ):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mock.patch.dict(os.environ, environment))
+            for target, replacement in patches.items():
+                stack.enter_context(mock.patch(target, replacement))
             ray.init(
                 address="local",
                 num_cpus=hardware.cpus,

@@ -13,6 +13,7 @@ _TAG = "tag:yaml.org,2002:"
 _DIGITS = r"[0-9]+(_[0-9]+)*"
 _INT = re.compile(rf"[-+]?{_DIGITS}$")
 _FLOAT = re.compile(rf"[-+]?(({_DIGITS}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.inf)$")
+_AROUND_KEY = re.compile(r"^[ \xa0]*([\w.]+[ \xa0]*:[ \xa0]*)?", re.MULTILINE)
 
 
 class Loader(yaml.SafeLoader):
@@ -26,6 +27,12 @@ class Loader(yaml.SafeLoader):
                 )
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, KeyError) as error:  # A tag that does not suit its value.
+            raise yaml.MarkedYAMLError(problem=str(error), problem_mark=node.start_mark) from None
 
 
 class _Dumper(yaml.SafeDumper):
@@ -60,7 +67,9 @@ def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
         utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        # Text copied from a web page has non-breaking spaces, which YAML would read as letters.
+        return _AROUND_KEY.sub(lambda match: match[0].replace("\xa0", " "), text)
     except OSError as error:
         raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:

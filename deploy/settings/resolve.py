@@ -134,11 +134,10 @@ def _check_effects(config: RunConfig, given: dict[str, Setting]) -> None:
         if key in unused:
             raise InputError(f"{key} has no effect with {unused[key]}.")
     preset = config.method.presets[config.preset]
-    if "preset" in typed and preset and all(key in given and given[key].origin for key in preset):
-        differing = [key for key, value in preset.items() if given[key].value != value]
-        if differing:
-            raise InputError(
-                f"preset={config.preset} has no effect: a file wins over a preset, and this one "
-                f"sets all that the preset does, such as {differing[0]} "
-                f"({given[differing[0]].origin})."
-            )
+    if "preset" in typed and preset.keys() <= given.keys():
+        for key, value in preset.items():
+            if given[key].origin and given[key].value != value:
+                raise InputError(
+                    f"preset={config.preset} has no effect: a file wins over a preset, and all "
+                    f"that it sets is set already, such as {key} ({given[key].origin})."
+                )

@@ -8,6 +8,11 @@ from typing import Any
 from planfleet.common.errors import InputError
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A shell leaves `~` alone after `key=`. Unlike `Path.expanduser`, this never raises."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
     """With `durable`, the data is on the disk before the name is."""
     partial = path.with_name(f".{path.name}.partial")

@@ -11,7 +11,7 @@ from planfleet.common.errors import InputError
 from planfleet.deploy.settings.render import render
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.store import checkpoint, metrics, policy_file
-from planfleet.deploy.store.files import stamp, write_atomically
+from planfleet.deploy.store.files import stamp, user_path, write_atomically
 
 CONFIG = "config.yaml"
 SUMMARY = "summary.json"
@@ -23,7 +23,7 @@ _OWN_NAMES = (CONFIG, SUMMARY, metrics.NAME, policy_file.NAME, checkpoint.FOLDER
 
 def check_usable(run_dir: str | None) -> None:
     """Makes nothing, so that input refused later leaves nothing behind."""
-    folder = Path(run_dir or "runs").expanduser().absolute()
+    folder = user_path(run_dir or "runs").absolute()
     try:
         taken = [name for name in _OWN_NAMES if run_dir and (folder / name).exists()]
         existing = next(path for path in (folder, *folder.parents) if path.exists())
@@ -41,7 +41,7 @@ def check_usable(run_dir: str | None) -> None:
 def claim(config: RunConfig) -> Path:
     """Makes the folder and writes its settings. Of two runs that race for it, one is refused."""
     try:
-        folder = Path(config.run_dir).expanduser() if config.run_dir else _new_folder(config.task)
+        folder = user_path(config.run_dir) if config.run_dir else _new_folder(config.task)
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / CONFIG).open("x", encoding="utf-8") as file:
             file.write(render(config))

@@ -1,16 +1,17 @@
 """A trained policy, for use in a control loop of one's own."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from planfleet.actors.controller import Controller
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Compute
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.store.files import user_path
 from planfleet.deploy.store.policy_file import read_policy
 
 
@@ -42,7 +43,9 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu", seed: int = 0) ->
 
     `seed` seeds the planner's noise.
     """
-    stored = read_policy(Path(path).expanduser())
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(f"device={device!r} needs a GPU, and torch finds none that it can use.")
+    stored = read_policy(user_path(path))
     controller = Controller(resolve(stored.settings).method, stored.spec, 1, Compute(device))
     controller.load(stored.weights)
     controller.seed(seed)

@@ -9,6 +9,7 @@ from typing import Any
 from planfleet.deploy.launch import launch
 from planfleet.deploy.settings.sources import from_file, from_mapping
 from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.deploy.store.files import user_path
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def train(file: str | os.PathLike[str] | None = None, /, **settings: Any) -> Run
     Raises `InputError` for bad input and `RunError` for a run that fails. Ctrl-C and SIGTERM save
     a checkpoint, and then raise `KeyboardInterrupt`.
     """
-    from_disk = from_file(Path(file)) if file is not None else []
+    from_disk = from_file(user_path(file)) if file is not None else []
     return Run(*launch(from_disk + from_mapping(settings)))
 
 
@@ -38,4 +39,4 @@ def read_episodes(run_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     Each has `obs` (T + 1 rows), `action` and `reward` (T rows) in the environment's units, and the
     flags `terminated` and `truncated`, which are both false if it was still open.
     """
-    return Checkpoint(Path(run_dir).expanduser()).episodes()
+    return Checkpoint(user_path(run_dir)).episodes()

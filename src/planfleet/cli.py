@@ -1,6 +1,7 @@
 """The `planfleet` command. Each command imports what it needs, so that `--help` is instant."""
 
 import contextlib
+import io
 import json
 import sys
 from importlib.metadata import version
@@ -84,7 +85,7 @@ def evaluate(
     from planfleet.deploy.settings.sources import from_command_line
 
     with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
-        result = evaluate.evaluate(path.expanduser(), from_command_line(words or []))
+        result = evaluate.evaluate(path, from_command_line(words or []))
     mean, returns = result.mean_return, result.returns
     if as_json:
         print(json.dumps({"mean_return": mean, "returns": returns, "lengths": result.lengths}))
@@ -96,6 +97,8 @@ def evaluate(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale has a ×.
     try:
         app(prog_name="planfleet")
     except (InputError, RunError) as error:

@@ -14,7 +14,7 @@ from tests.fakes import UNIT, Fake
 
 
 def make_actor(env="Counting", envs=4, seed=0, number=0, incarnation=0, **config):
-    task = Task(f"tests.envs:{env}", EnvConfig(**config))
+    task = Task.find(f"tests.envs:{env}", EnvConfig(**config))
     return Actor(
         Fake(), inspect_task(task), task, range(envs), seed, number, Compute(), incarnation
     )
@@ -31,7 +31,7 @@ def weights(version):
 
 
 def evaluate(env="Counting", seed=0, env_kwargs=None, **config):
-    task = Task(f"tests.envs:{env}", EnvConfig(kwargs=env_kwargs or {}))
+    task = Task.find(f"tests.envs:{env}", EnvConfig(kwargs=env_kwargs or {}))
     evaluator = Evaluator(Fake(), inspect_task(task), task, EvalConfig(**config), Compute())
     return evaluator.evaluate(weights(0), seed)
 
@@ -105,6 +105,11 @@ def test_evaluation_of_an_environment_that_never_ends_stops_at_a_stated_cap(capl
     assert evaluate(env_kwargs={"lengths": [-1]}, episodes=2).lengths == [1000, 1000]
     assert "1000 steps (eval.max_steps)" in caplog.text
     assert evaluate(env_kwargs={"lengths": [-1]}, episodes=1, max_steps=7).lengths == [7]
+
+
+def test_an_evaluation_episode_that_a_fault_cuts_short_is_played_again():
+    result = evaluate("Faulty", episodes=3, envs=2)
+    assert (result.lengths, result.cut_short) == ([10, 10, 10], 0)
 
 
 def test_evaluation_overrides_the_environments_keywords():

@@ -11,7 +11,7 @@ from planfleet.common.specs import ActionSpec
 
 
 def started(name, seeds=(0,), **config):
-    task = Task(name, EnvConfig(**config))
+    task = Task.find(name, EnvConfig(**config))
     spec = inspect_task(task)
     envs = EnvBatch(task, spec, range(len(seeds)))
     envs.reset(seeds)
@@ -67,11 +67,23 @@ def test_a_dm_control_step_is_two_frames_with_arrays_in_the_tasks_own_order():
         ("Pendulum-v1", {"max_steps": 300}, 300),
         ("Pendulum-v1", {"kwargs": {"max_episode_steps": 30}}, 30),
         ("tests.envs:Constant", {"max_steps": 4}, 4),
+        ("tests.envs:limited", {}, 200),
+        ("gymnasium.envs:Pendulum-v1", {"max_steps": 201}, 201),
     ],
 )
 def test_the_known_time_limit_is_the_real_one(name, config, steps):
     spec, envs = started(name, **config)
     assert spec.episode_steps == episode_length(spec, envs) == steps
+
+
+def test_a_time_limit_that_the_environments_own_would_override_is_refused():
+    with pytest.raises(InputError, match=r"env\.max_steps=300 has no effect.*200 steps"):
+        started("tests.envs:limited", max_steps=300)
+
+
+def test_a_bug_in_an_environment_is_not_taken_for_the_old_interface():
+    spec, envs = started("tests.envs:Buggy", kwargs={"length": 3})
+    assert step(spec, envs).dropped[0]
 
 
 def test_a_repeat_stops_at_the_episodes_end():
@@ -119,4 +131,4 @@ def test_actions_of_any_shape_and_fixed_dimensions_round_trip(shape):
 )
 def test_a_task_that_cannot_be_trained_is_refused_by_name(name, message):
     with pytest.raises(InputError, match=message):
-        inspect_task(Task(name, EnvConfig()))
+        inspect_task(Task.find(name, EnvConfig()))

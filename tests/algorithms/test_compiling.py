@@ -26,7 +26,9 @@ def hot(monkeypatch, tmp_path):
 
 def call_until_helper_ends(function, *args):
     function(*args)
+    deadline = time.monotonic() + 600
     while function._helper is not None:
+        assert time.monotonic() < deadline
         time.sleep(0.2)
         function(*args)
 

@@ -36,6 +36,7 @@ def read(*words, file=None, **context):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(" ", "\xa0"),
         CLEAN.replace("0.0003", "3e-4").replace("0.001", "1e-3"),
         *(
             CLEAN.replace("1000000", n)
@@ -81,6 +82,7 @@ def test_a_bad_file_is_refused_with_its_key_and_line(text, message):
         ("walker-walk", "Did you mean task=walker-walk"),
         ("missing.yaml", "Cannot read the settings file missing.yaml"),
         ("seed=1 steps", "write key=value"),
+        ("steps=!!int", "cannot read the value"),
         ("steps=0", "greater than 0"),
         ("steps=1.5", "steps=1.5 is not valid"),
         ("tdmpc2.lr=nan", "finite"),
@@ -159,6 +161,7 @@ def test_rendered_settings_read_back_the_same_even_on_other_hardware(preset, spe
     )
 
 
-def test_a_preset_that_a_file_wholly_overrides_is_refused():
+@pytest.mark.parametrize("other", ["seed=1", "steps=200"])
+def test_a_preset_that_a_file_wholly_overrides_is_refused(other):
     with pytest.raises(InputError, match="preset=tiny has no effect"):
-        read("preset=tiny", file=render(read()))
+        read("preset=tiny", other, file=render(read()))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -25,6 +26,7 @@ class Job:
         self._mark = uuid.uuid4().hex
         self.process = subprocess.Popen(
             [*prefix, *COMMAND, *words],
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Undoes nohup.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -51,8 +53,10 @@ class Job:
         return [process for process in self._seen if _alive(process)]
 
     def wait_for_updates(self, folder):
+        deadline = time.monotonic() + 300
         while not ((folder / "summary.json").exists() and summary(folder)["updates"]):
             assert self.process.poll() is None, self.process.stdout.read()
+            assert time.monotonic() < deadline
             time.sleep(0.2)
         self.processes()
 

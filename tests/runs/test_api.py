@@ -14,6 +14,8 @@ import torch
 import planfleet
 from planfleet import InputError
 from planfleet.algorithms import bins
+from planfleet.deploy.evaluate import evaluate
+from planfleet.deploy.settings.sources import from_command_line
 from tests.runs.folders import logged, summary
 
 QUICK = {
@@ -51,17 +53,23 @@ def test_a_loaded_agent_has_learned_the_task_in_the_environments_units(run):
     assert run.summary["eval_return"] > 8.5
 
 
-def plan_of(agent):
-    agent.act([0.5])
-    return agent._controller._state["mean"].tolist()
+def test_an_agent_repeats_under_its_seed():
+    folder = train(task="Pendulum-v1", steps=8, **{"eval.episodes": 0}).dir
+    agents = [planfleet.load(folder / "policy.safetensors", seed=seed) for seed in (1, 1, 2)]
+    first, again, other = ([agent.act([1, 0, 0])[0] for _ in range(5)] for agent in agents)
+    assert first == again != other
 
 
-def test_an_agent_repeats_under_its_seed_and_reset_forgets_the_plan(run):
-    first, second = planfleet.load(run.dir), planfleet.load(run.dir / "policy.safetensors")
-    assert first.act([0.5]) == second.act([0.5])
-    assert plan_of(first) == plan_of(second)
-    second.reset()
-    assert plan_of(first) != plan_of(second)
+@pytest.mark.usefixtures("fake_algorithm")
+def test_an_agent_carries_its_state_until_it_is_reset():
+    run = planfleet.train(task="tests.envs:Counting", algorithm="fake", runtime="inline", steps=8)
+    agent, clocks = planfleet.load(run.dir), []
+    for step in range(5):
+        if step == 3:
+            agent.reset()
+        agent.act(np.zeros(5))
+        clocks.append(agent._controller._state["t"].item())
+    assert clocks == [0, 1, 2, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -138,6 +146,19 @@ def test_the_published_model_runs():
     )
     assert (run.summary["updates"], run.summary["frames"]) == (4, 8)
     assert np.isfinite(logged(run.dir, "loss/model")[-1][1])
+
+
+def test_an_evaluation_that_faults_cut_short_cannot_stop_the_run(capsys):
+    run = train(task="tests.envs:Buggy", steps=64, stop_at_return=1, **{"eval.every": 8})
+    assert (run.summary["reason"], run.summary["eval_return"]) == ("steps", 2)
+    assert "skews" in capsys.readouterr().err
+
+
+def test_typed_keywords_win_over_those_that_the_run_evaluated_with():
+    kwargs = {"env.kwargs": {"length": 2}, "eval.kwargs": {"length": 3}}
+    run = train(task="tests.envs:Constant", steps=8, **kwargs)
+    for words, length in [([], 3), (["env.kwargs.length=4"], 4), (["eval.kwargs.length=6"], 6)]:
+        assert evaluate(run.dir, from_command_line(words)).lengths == [length] * 2
 
 
 def test_a_run_is_never_overwritten(copied):

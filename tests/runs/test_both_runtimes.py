@@ -6,8 +6,10 @@ The fake updater also checks every window that it is given, and fails the run if
 from collections import defaultdict
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import planfleet
 from planfleet.deploy.placement import Hardware
@@ -138,8 +140,12 @@ def test_an_environment_that_never_ends_is_trained_on_and_a_good_evaluation_stop
     assert (run.summary["updates"] > steps) == (runtime == "ray")  # There, training went on.
 
 
-def test_dropped_steps_are_counted_and_made_up_for(train, capsys):
-    run = train(task="tests.envs:Faulty", steps=400)
+def test_an_id_registered_in_the_driver_trains_and_dropped_steps_are_made_up_for(
+    train, capsys, monkeypatch
+):
+    spec = EnvSpec("Mine-v0", entry_point="tests.envs:Faulty", kwargs={"index": 0})
+    monkeypatch.setitem(gym.registry, "Mine-v0", spec)
+    run = train(task="Mine-v0", steps=400)
     assert (run.summary["dropped_steps"], run.summary["steps"]) == (4, 400)
     assert capsys.readouterr().err.count("the physics blew up") == 1
 

@@ -134,6 +134,13 @@ def test_ctrl_c_saves_and_leaves_no_process_not_even_an_environments():
         assert_stopped_with_everything_saved(job, signal.SIGINT)
 
 
+def test_a_closed_terminal_saves_too():
+    with Job(*ENDLESS, "runtime=inline", "eval.episodes=0") as job:
+        job.wait_for_updates(Path("run"))
+        os.killpg(job.process.pid, signal.SIGHUP)
+        assert_stopped_with_everything_saved(job, signal.SIGHUP)
+
+
 def test_a_local_run_listens_on_loopback_only_and_sends_nothing_to_any_other_host(tmp_path):
     prefix = [*ISOLATE, "sh", "-c", WITH_A_ROUTE, "sh"]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
@@ -148,7 +155,7 @@ def test_a_local_run_listens_on_loopback_only_and_sends_nothing_to_any_other_hos
         interfaces = Path(f"/proc/{job.process.pid}/net/dev").read_text().splitlines()
         [packets_sent] = [line.split()[10] for line in interfaces if line.split()[0] == "out:"]
         assert packets_sent == "0"
-        job.process.terminate()
+        os.killpg(job.process.pid, signal.SIGTERM)
         assert_stopped_with_everything_saved(job, signal.SIGTERM)
     assert not list(home.iterdir())
 
