@@ -112,10 +112,12 @@ def showing_notices() -> Iterator[None]:
     """Prints each notice once, however many roles give it."""
     handler = _Once()
     log.addHandler(handler)
+    propagate, log.propagate = log.propagate, False  # dm_control gives the root logger a handler.
     try:
         yield
     finally:
         log.removeHandler(handler)
+        log.propagate = propagate
 
 
 def _number(value: float | None) -> str:

@@ -1,3 +1,4 @@
+import logging
 import re
 
 import pytest
@@ -32,7 +33,8 @@ def test_a_terminal_gets_a_live_display_that_says_what_would_help(capsys, monkey
     )
 
 
-def test_a_notice_that_many_roles_give_is_shown_once(capsys):
+def test_a_notice_that_many_roles_give_is_shown_once(capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [logging.StreamHandler()])
     with showing_notices():
         for _ in range(3):
             log.warning("No compiler.")
