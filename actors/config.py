@@ -39,7 +39,7 @@ class ActorsConfig(Settings):
 
 class EvalConfig(Settings):
     every: Annotated[PositiveInt, DERIVED] = 5000
-    """Steps between evaluations. `auto`: 10 episodes' worth up to 5,000, or `steps`/50."""
+    """Steps between evaluations. `auto`: 10 episodes' worth up to 5,000; more in long runs."""
     episodes: NonNegativeInt = 10
     """Episodes in an evaluation. 0 turns evaluation off."""
     envs: PositiveInt = 10

@@ -1,5 +1,6 @@
 """Shares the CPUs and GPUs out among the roles."""
 
+import heapq
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -61,10 +62,8 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
     if config.runtime == "ray":
         _check_fits("actors.cpus", actor_cpus, actors.count, hardware.cpus, "CPUs", hardware)
         for name, amount in actors.resources.items():
-            users, present = (
-                actors.count + bool(config.eval.episodes),
-                hardware.resources.get(name, 0),
-            )
+            users = actors.count + bool(config.eval.episodes)
+            present = hardware.resources.get(name, 0)
             _check_fits(f"actors.resources.{name}", amount, users, present, name, hardware)
     spare_cpus = hardware.cpus - actors.count * actor_cpus
 
@@ -121,8 +120,8 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
             f"actors.gpus={actor:g} × {count} actors does not fit {total} GPUs, since a share "
             f"cannot span two. Try actors.gpus={_equal_share(total, count + 2):g}."
         )
-    gaps = sorted(1 - actor * min(max(count - gpu * each, 0), each) for gpu in range(total))
-    largest, second = [0.0, 0.0, *gaps][:-3:-1]
+    gaps = [1 - actor * min(max(count - gpu * each, 0), each) for gpu in range(total)]
+    largest, second = heapq.nlargest(2, [*gaps, 0.0, 0.0])
     if learner == "auto":
         shared = evaluators and actor and second < _LEAST_SHARE
         learner = max(_floor(largest / 2 if shared else largest), _LEAST_SHARE)

@@ -119,7 +119,9 @@ class Recorder:
             steps_per_second=rates.steps_per_second,
             updates_per_second=rates.updates_per_second,
             seconds_left=self._seconds_left(rates) if training else None,
-            bottleneck=rates.bottleneck if training and paced else None,
+            bottleneck=rates.bottleneck
+            if paced and rates.updates_per_second and training
+            else None,
         )
 
     def _seconds_left(self, rates: Rates) -> float | None:

@@ -62,6 +62,8 @@ class Tally:
             self.episodes += len(report.episodes)
             self.recent_returns.extend(episode.total_reward for episode in report.episodes)
         elif isinstance(report, LearnerReport):
+            if report.updates and not self.updates:
+                self._marks.clear()  # The warm-up's rates say nothing about training.
             for tag, mean in report.metrics.items():
                 self._weighted[tag].append((mean, report.updates - self.updates))
             self._learner = report

@@ -89,10 +89,9 @@ def _derived(config: RunConfig, spec: TaskSpec) -> dict[str, Any]:
     warmup = max(derived.get("warmup_steps", 0), _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
     # An evaluation costs as much as collecting its steps, so it should not come much more often.
     every = min(max(10 * (spec.episode_steps or 500), 1000), 5000)
-    return derived | {
-        "warmup_steps": min(warmup, config.steps // 2),
-        "eval.every": max(every, config.steps // 50),
-    }
+    if config.stop_at_return is None:
+        every = max(every, min(config.steps // 50, 25_000))
+    return derived | {"warmup_steps": min(warmup, config.steps // 2), "eval.every": every}
 
 
 def _validate(

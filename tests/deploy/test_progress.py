@@ -47,10 +47,12 @@ def test_a_notice_that_many_roles_give_is_shown_once(capsys, monkeypatch):
 )
 def test_the_side_that_waits_less_is_the_bottleneck(actor_waited, learner_waited, bottleneck):
     tally = Tally()
+    tally.mark(-5)
+    tally.add(LearnerReport(10, {}, 0))
     tally.mark(0)
     tally.add(ReplayReport(steps=500, size=500, episodes=[], updates_due=250))
-    tally.add(LearnerReport(250, {}, learner_waited))
-    tally.add(ActorReport(0, 200, 0, actor_waited))
+    tally.add(LearnerReport(260, {}, learner_waited))
+    tally.add(ActorReport(0, 210, 0, actor_waited))
     tally.mark(10)
     assert tally.rates() == (50, 25, actor_waited / 10, learner_waited / 10)
     assert tally.rates().bottleneck == bottleneck

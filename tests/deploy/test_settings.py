@@ -146,6 +146,19 @@ def test_the_default_warm_up_grows_with_the_environments_and_leaves_steps_to_lea
     assert read("warmup_steps=auto", file="warmup_steps: 7", spec=spec).warmup_steps == 2500
 
 
+@pytest.mark.parametrize(
+    ("words", "every"),
+    [
+        ("", 2000),
+        ("steps=500k", 10_000),
+        ("steps=1e9", 25_000),
+        ("steps=1e9 stop_at_return=1", 2000),
+    ],
+)
+def test_long_runs_evaluate_less_often_unless_an_evaluation_is_to_stop_them(words, every):
+    assert read(*words.split(), spec=make_spec(episode_steps=200)).eval.every == every
+
+
 @pytest.mark.parametrize("preset", TDMPC2.presets)
 @pytest.mark.parametrize("spec", [None, make_spec(episode_steps=200)])
 def test_rendered_settings_read_back_the_same_even_on_other_hardware(preset, spec):
