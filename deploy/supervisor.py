@@ -63,10 +63,10 @@ class Supervisor:
     def _train_and_save(self) -> str:
         try:
             while not (reason := self._reason_to_finish()):
-                self._step("training" if self._tally.updates else "warming up")
-                self._evaluate_if_due()
                 if time.monotonic() >= self._policy_due:
                     self._write_policy()
+                self._step("training" if self._tally.updates else "warming up")
+                self._evaluate_if_due()
         except BaseException:
             try:
                 self._save()

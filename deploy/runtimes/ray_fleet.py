@@ -104,7 +104,7 @@ class RayFleet:
         self._working[evaluator.handle.begin.remote(weights, seed)] = evaluator
 
     def halt(self) -> list[Report]:
-        """An actor that is dead or stuck must not cost the run the others' work."""
+        """A role that is dead or stuck must not cost the run the others' work."""
         last = {call: role for call, role in self._working.items() if role is not self._evaluator}
         self._working = {call: role for call, role in self._working.items() if call not in last}
         halts = {actor.handle.halt.remote(): actor for actor in self._actors}
@@ -112,7 +112,9 @@ class RayFleet:
             log.warning(
                 "%s did not stop in time, and its last steps may be lost.", halts[call].name
             )
-        _result(self._learner.handle.publish_now.remote(), self._learner)
+        # A failed learner says so again when asked for its state. Its last good weights stand.
+        with contextlib.suppress(RunError):
+            _result(self._learner.handle.publish_now.remote(), self._learner)
         reports = []
         for call, role in last.items():
             if role not in self._actors or ray.wait([call], timeout=0)[0]:

@@ -173,3 +173,4 @@ def test_weights_that_are_not_finite_reach_no_actor_and_no_file(train):
         train(run_dir="run", steps=10**6, fake={"nan_at": 300})
     assert read_policy(Path("run")).weights.arrays["version"] <= 300
     assert summary(Path("run"))["dropped_steps"] == 0
+    assert summary(Path("run"))["steps"] >= 300
