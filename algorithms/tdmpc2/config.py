@@ -34,8 +34,7 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
     }
 
 
-# Our own choices, for runs of minutes. With so few updates, the published target Q moves too slowly
-# and the published entropy bonus keeps the policy close to random.
+# Our own choices, for runs of minutes. They are tuned as a set, on walker-walk.
 _FOR_CPUS = {
     "updates_per_step": 0.5,
     "tdmpc2.bins": 51,
