@@ -22,10 +22,10 @@ class Actor:
         env_indices: range,
         seed: int,
         number: int,
+        incarnation: int,
         compute: Compute,
-        incarnation: int = 0,
     ) -> None:
-        self.number = number
+        self.number, self.incarnation = number, incarnation
         envs = len(env_indices)
         streams = [Stream(number, incarnation, env) for env in range(envs)]
         self._chunker = Chunker(streams)
@@ -57,8 +57,8 @@ class Actor:
         return self._chunker.flush()
 
     def report(self) -> ActorReport:
-        version = self.controller.version
-        return ActorReport(self.number, version, self._dropped_steps, self.waiting.seconds)
+        dropped, self._dropped_steps = self._dropped_steps, 0
+        return ActorReport(self.number, self.controller.version, dropped, self.waiting.take())
 
     def close(self) -> None:
         self._envs.close()

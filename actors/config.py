@@ -26,11 +26,13 @@ class ActorsConfig(Settings):
     envs: PositiveInt = 4
     """Environments in each actor. One call of the policy serves them all."""
     cpus: NonNegativeFloat | Literal["auto"] = "auto"
-    """CPUs that Ray reserves for each, and its threads. `auto`: 1, or less where CPUs are few."""
+    """CPUs that Ray reserves for each, and its threads. `auto`: one thread, and none reserved."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     """The share of a GPU on which each plans. `auto`: equal shares of what the learner leaves."""
     resources: dict[str, PositiveFloat] = Field(default={})
     """Custom Ray resources that each needs, and the evaluator too."""
+    timeout_seconds: PositiveFloat = 120.0
+    """Silence after which one, or the evaluator, is replaced. Start-up and pacing do not count."""
 
     @property
     def total_envs(self) -> int:

@@ -1,5 +1,6 @@
 """An actor and the evaluator as Ray actors."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 
@@ -8,14 +9,21 @@ from ray.actor import ActorHandle
 
 from planfleet.actors.actor import Actor
 from planfleet.actors.evaluator import Evaluator
+from planfleet.common import pauses
 from planfleet.common.messages import Chunk, Permit, Weights
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import ActorReport, Evaluation, Report
 
 
+def _report_pauses(replay: ActorHandle) -> None:
+    worker = ray.get_runtime_context().get_actor_id()
+    pauses.listeners.append(lambda paused: replay.note_pause.remote(worker, paused))
+
+
 class RemoteActor(RemoteRole):
     def start(self, make: Callable[[Compute], Actor], replay: ActorHandle) -> None:
+        _report_pauses(replay)
         self._actor = make(self.compute)
         self._replay = replay
         self._permit = Permit(steps=0, random=True)
@@ -36,18 +44,23 @@ class RemoteActor(RemoteRole):
 
     def halt(self) -> None:
         """Hands over its last steps. Those sent before may still be on their way, so go again."""
-        ray.get(self._replay.push.remote(self._actor.number, self._sent + self._actor.flush()))
-        self._actor.close()
+        actor = self._actor
+        with contextlib.closing(actor):
+            chunks = self._sent + actor.flush()
+            ray.get(self._replay.push.remote(actor.number, actor.incarnation, chunks))
 
     def _renew_permit(self, seconds: float) -> bool:
+        actor = self._actor
         if self._exchange is None:
-            self._sent = self._actor.flush()
-            self._exchange = self._replay.exchange.remote(self._actor.number, self._sent)
-        with self._actor.waiting.running():
+            self._sent = actor.flush()
+            self._exchange = self._replay.exchange.remote(
+                actor.number, actor.incarnation, self._sent
+            )
+        with actor.waiting.running():
             if not ray.wait([self._exchange], timeout=seconds)[0]:
                 return False
         (self._permit, self._newest), self._exchange = ray.get(self._exchange), None
-        return True
+        return self._permit.steps > 0
 
     def _refresh_weights(self) -> None:
         """Goes on with the old weights while newer ones travel to this node."""
@@ -59,7 +72,8 @@ class RemoteActor(RemoteRole):
 
 
 class RemoteEvaluator(RemoteRole):
-    def start(self, make: Callable[[Compute], Evaluator]) -> None:
+    def start(self, make: Callable[[Compute], Evaluator], replay: ActorHandle) -> None:
+        _report_pauses(replay)
         self._evaluator = make(self.compute)
         self._steps: Iterator[Evaluation | None] = iter(())
 
@@ -74,5 +88,5 @@ class RemoteEvaluator(RemoteRole):
                 return result
         return None
 
-    def close(self) -> None:
+    def halt(self) -> None:
         self._evaluator.close()

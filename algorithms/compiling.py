@@ -22,7 +22,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import torch
 from torch.utils import _pytree
 
+from planfleet.common import pauses
 from planfleet.common.errors import InputError
+from planfleet.common.machine import compiler_name
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import log
 
@@ -47,10 +49,10 @@ class Compiled(Generic[P, R]):
         self._device = compute.device
         self._eager_seconds = 0.0
         self._helper: _Helper | None = None
-        self._pending = False
+        self._pending = self._has_run = False
         if compute.compile is False:
             return
-        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+        compiler = compiler_name()
         if shutil.which(compiler) is None:
             if compute.compile is True:
                 raise InputError(f"compile=true needs a C++ compiler, and {compiler} is not found.")
@@ -65,6 +67,10 @@ class Compiled(Generic[P, R]):
         return self._run is not self._function
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.is_compiled and not self._has_run:
+            self._has_run = True
+            with pauses.announced():
+                return self._run(*args, **kwargs)
         if not self._pending:
             return self._run(*args, **kwargs)
         start = time.perf_counter()

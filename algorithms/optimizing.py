@@ -25,9 +25,12 @@ class ClippedAdam:
         )
 
     def minimize(self, loss: Tensor) -> Tensor:
-        """One step. Returns the gradient's norm before clipping."""
+        """One step, unless the loss or gradient is not finite. Returns the unclipped norm."""
         loss.backward()
         norm = nn.utils.clip_grad_norm_(self._parameters.values(), self._max_norm, foreach=None)
+        if self._adam.defaults["fused"]:
+            # The fused kernel reads this flag on the device, so a GPU is never waited for.
+            self._adam.found_inf = (~(norm + loss.detach()).isfinite()).float()  # type: ignore[attr-defined]
         self._adam.step()
         self._adam.zero_grad()
         return norm

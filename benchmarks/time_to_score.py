@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from planfleet.deploy.placement import local_hardware
+from planfleet.deploy.hardware import local_hardware
 
 
 def time_one(

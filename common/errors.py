@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """A run failed after it had started. The message holds the root cause."""
 
 
+class ProcessLost(RunError):
+    """A process died. Unlike an exception, that may be no fault of its code."""
+
+
 def nearest(given: str, valid: Iterable[str]) -> str:
     """The valid name that is spelled most like the given one."""
     by_lower = {name.lower(): name for name in valid}

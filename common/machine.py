@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 from pathlib import Path
 
 import psutil
@@ -24,3 +25,8 @@ def memory_bytes() -> int:
         with contextlib.suppress(OSError, ValueError):
             memory = min(memory, int((_CGROUP / limit).read_text()))
     return memory
+
+
+def compiler_name() -> str:
+    """The C++ compiler that torch would call."""
+    return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")

@@ -1,7 +1,7 @@
 """What the roles send each other. Arrays travel as numpy, which Ray moves most cheaply."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,3 +79,20 @@ class Weights(NamedTuple):
     version: int
     """The number of updates behind these weights."""
     arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Cut:
+    """All of replay at one moment, but for its rows. A checkpoint stores it as JSON."""
+
+    start: int
+    end: int
+    """The live rows are those from position `start` up to `end`."""
+    open_rows: list[int]
+    """The last rows so far of the episodes that go on."""
+    steps: int
+    episodes: int
+    updates_earned: float | None
+    """By all steps so far. None in the warm-up, and without pacing."""
+    task_terminates: bool
+    rng: dict[str, Any]

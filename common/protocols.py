@@ -89,7 +89,10 @@ class Updater(Protocol):
     """Learns from batches. It knows nothing of Ray, environments or replay."""
 
     def update(self, batch: Batch) -> Tensors:
-        """One update. Returns scalars by TensorBoard tag, left on the device."""
+        """One update. Returns scalars by TensorBoard tag, left on the device.
+
+        If its loss is not finite, it must skip the step, and some scalar must not be finite.
+        """
 
     def weights(self) -> Tensors:
         """What `Policy.load_weights` takes."""
@@ -119,6 +122,8 @@ class Algorithm(Settings):
     gpu_preset: ClassVar[str]
     acting_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that may change once the policy is trained."""
+    fixed_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields that shape the networks or the stored data, and so cannot change on resuming."""
 
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key."""

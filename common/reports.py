@@ -1,4 +1,4 @@
-"""What the roles tell the supervisor. Counts are totals; lists hold only what is new."""
+"""What the roles tell the supervisor. Each report holds what is new since the last."""
 
 import logging
 import time
@@ -27,18 +27,21 @@ class ActorReport:
 @dataclass
 class ReplayReport:
     steps: int
+    """In the whole run, as are `episode_count`, `updates_due` and the learner's `updates`."""
     size: int
     episodes: list[EpisodeEnd]
     updates_due: int
     """How many updates the run's steps have earned so far; 0 without pacing."""
+    episode_count: int
 
 
 @dataclass
 class LearnerReport:
     updates: int
     metrics: dict[str, float]
-    """Means over the updates since the last report."""
+    """Means over the updates that were not skipped."""
     waited_seconds: float
+    skipped_updates: int = 0
 
 
 @dataclass
@@ -60,7 +63,11 @@ class Stopwatch:
     """Adds up the time spent inside `running` blocks."""
 
     def __init__(self) -> None:
-        self.seconds = 0.0
+        self._seconds = 0.0
+
+    def take(self) -> float:
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -68,8 +75,11 @@ class Stopwatch:
         try:
             yield
         finally:
-            self.seconds += time.perf_counter() - start
+            self._seconds += time.perf_counter() - start
 
 
 log = logging.getLogger("planfleet")
-"""Notices for the user. Those of remote roles reach the driver, which shows each one once."""
+"""Notices for the user. Those of remote roles reach the driver, which shows each warning once.
+
+An error is something that happened to the run, such as a lost actor, and is shown every time.
+"""

@@ -26,28 +26,34 @@ class Blueprint:
     """Differs from `spec` at most in its time limit."""
     placement: Placement
 
-    def replay(self) -> Callable[[], ReplayServer]:
+    @property
+    def schedule(self) -> Schedule:
         config = self.config
-        schedule = Schedule(
+        return Schedule(
             steps=config.steps,
             warmup_steps=config.warmup_steps,
             updates_per_step=None if config.updates_per_step == "free" else config.updates_per_step,
             envs_per_actor=config.actors.envs,
             total_envs=config.actors.total_envs,
         )
+
+    def replay(self) -> Callable[[], ReplayServer]:
+        config = self.config
         needs, seed = config.method.data_needs(self.spec), derive_seed(config.seed, Use.REPLAY)
-        return partial(ReplayServer, config.replay, self.spec, needs, schedule, seed)
+        return partial(ReplayServer, config.replay, self.spec, needs, self.schedule, seed)
 
     def learner(self) -> Callable[[Compute], Learner]:
         seed = derive_seed(self.config.seed, Use.LEARNER)
         return partial(Learner, self.config.method, self.spec, seed)
 
-    def actor(self, number: int) -> Callable[[Compute], Actor]:
+    def actor(self, number: int, incarnation: int) -> Callable[[Compute], Actor]:
         """The environment that was inspected has index 0, and the evaluator's come next."""
         config = self.config
         first = 1 + config.eval.used_envs + number * config.actors.envs
         indices = range(first, first + config.actors.envs)
-        return partial(Actor, config.method, self.spec, self.task, indices, config.seed, number)
+        return partial(
+            Actor, config.method, self.spec, self.task, indices, config.seed, number, incarnation
+        )
 
     def evaluator(self) -> Callable[[Compute], Evaluator]:
         return partial(Evaluator, self.config.method, self.eval_spec, self.task, self.config.eval)

@@ -12,7 +12,8 @@ from planfleet.common.errors import InputError
 from planfleet.common.process import choose_compute
 from planfleet.common.protocols import Setup
 from planfleet.common.reports import Evaluation
-from planfleet.deploy.placement import local_hardware, place
+from planfleet.deploy.hardware import local_hardware
+from planfleet.deploy.placement import place
 from planfleet.deploy.progress import showing_notices
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import Setting

@@ -1,67 +1,101 @@
 """From settings to a finished run. Bad input is refused before Ray starts or a folder is made."""
 
 import contextlib
+import os
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from planfleet.deploy import preflight
-from planfleet.deploy.placement import local_hardware, place
+from planfleet.actors.envs.inspection import check_same_spaces
+from planfleet.common.errors import InputError, RunError
+from planfleet.deploy import preflight, resuming
+from planfleet.deploy.placement import place
 from planfleet.deploy.progress import say, showing_notices
-from planfleet.deploy.runtimes.fleet import Fleet
+from planfleet.deploy.runtimes.sites import open_site
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.signals import StopRequest
-from planfleet.deploy.store import run_folder
-from planfleet.replay.config import check_fits, columns
+from planfleet.deploy.store import lock, run_folder
+from planfleet.deploy.store.checkpoint import Checkpoint, Counters
+
+Outcome = tuple[Path, dict[str, Any]]
+"""A run's folder and summary."""
 
 
-def launch(settings: Sequence[Setting]) -> tuple[Path, dict[str, Any]]:
-    """Trains, and returns the run's folder and summary."""
+def launch(settings: Sequence[Setting]) -> Outcome:
+    last = {setting.key: setting.value for setting in settings}
+    if last.get("resume") == "auto":
+        if not last.get("run_dir"):
+            raise InputError("resume=auto needs a run_dir, in which to look for the run.")
+        run_dir = last["run_dir"]
+        if isinstance(run_dir, str) and run_folder.holds_run(run_folder.location(run_dir)):
+            return resume(run_dir, [setting for setting in settings if setting.key != "run_dir"])
     started = time.monotonic()
-    draft = resolve(settings)
-    run_folder.check_usable(draft.run_dir)
-    task, spec, eval_spec = preflight.inspect(draft)
+    run_folder.check_usable(resolve(settings).run_dir)
+    with showing_notices():
+        return _run(settings, started)
 
-    # These bring torch in, which a mistyped setting should not have to wait for.
-    from planfleet.deploy.blueprint import Blueprint
-    from planfleet.deploy.runtimes.inline import InlineFleet
-    from planfleet.deploy.supervisor import Supervisor
 
-    stop = StopRequest()
-    with showing_notices(), stop.listening(), contextlib.ExitStack() as stack:
-        on_ray, local = draft.runtime == "ray", True
-        if on_ray:  # The inline runtime works where Ray is not installed.
-            from planfleet.deploy.runtimes import ray_session
-            from planfleet.deploy.runtimes.ray_fleet import RayFleet
+def resume(run_dir: str | os.PathLike[str], given: Sequence[Setting]) -> Outcome:
+    started, folder = time.monotonic(), run_folder.existing(run_dir)
+    for setting in given:
+        if setting.key == "run_dir" and not setting.origin:
+            raise InputError(f"run_dir has no effect: a run goes on in its own folder, {folder}.")
+    with showing_notices(), lock.holding(folder):
+        summary = run_folder.read_summary(folder)
+        settings = resuming.settings_for(folder, given)
+        config = resolve(settings)
+        if why := resuming.why_finished(summary, config):
+            say(f"The run has finished: {why}.")
+            return folder, summary
+        return _run(settings, started, folder, resuming.checkpoint_of(folder, summary, config))
 
-            local = ray_session.is_local(draft.ray.address)
-        hardware = (
-            local_hardware()
-            if local
-            else stack.enter_context(ray_session.cluster(draft.ray.address))
-        )
+
+def _run(
+    settings: Sequence[Setting],
+    started: float,
+    folder: Path | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> Outcome:
+    """Without a folder it claims one, but only once every role is up."""
+    draft, stop = resolve(settings), StopRequest()
+    with open_site(draft, stop) as site, contextlib.ExitStack() as stack:
+        task, spec, eval_spec = site.inspect(draft)
+        if checkpoint is not None:
+            check_same_spaces(checkpoint.manifest.spec, spec, f"task={task.name}")
+        hardware = site.hardware()
         config = resolve(settings, hardware.gpus > 0, spec)
-        blueprint = Blueprint(config, task, spec, eval_spec, place(config, hardware))
-        if local:
-            check_fits(config.replay.capacity, columns(spec, config.method.data_needs(spec).extras))
+        placement = place(config, hardware)
         preflight.warn_of_doubts(config, spec)
         say(
             f"{config.task} with {config.algorithm}, preset {config.preset}: "
             f"{config.actors.count} × {config.actors.envs} environments, "
-            f"learner on the {'GPU' if blueprint.placement.learner.gpus else 'CPU'}"
+            f"learner on the {'GPU' if placement.learner.gpus else 'CPU'}"
+            + (f", resuming from step {checkpoint.steps:,}" if checkpoint else "")
         )
 
-        if on_ray and local:
-            stack.enter_context(ray_session.local_ray(hardware))
-        stack.enter_context(stop.listening())
-        fleet: Fleet = RayFleet(blueprint) if on_ray else InlineFleet(blueprint)
-        stack.callback(fleet.close)
-        while not fleet.start():
-            stop.check()
+        # These bring torch in, which a mistyped setting should not have to wait for.
+        from planfleet.deploy.blueprint import Blueprint
+        from planfleet.deploy.crew import Crew
+        from planfleet.deploy.supervisor import Supervisor
 
-        folder = run_folder.claim(config)
-        say(f"Watch it with: tensorboard --logdir {shlex.quote(str(folder))}")
-        return folder, Supervisor(blueprint, fleet, folder, stop, started).run()
+        counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
+        crew = Crew(site, Blueprint(config, task, spec, eval_spec, placement), counters, stop)
+        stack.callback(crew.close)
+        crew.muster(checkpoint)
+
+        folder = folder or stack.enter_context(run_folder.claim(config))
+        with _writing_to(folder):
+            run_folder.write_config(folder, config)
+            say(f"Watch it with: tensorboard --logdir {shlex.quote(str(folder))}")
+            return folder, Supervisor(crew, folder, checkpoint, stop, started).run()
+
+
+@contextlib.contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write to {folder}: {error}") from error

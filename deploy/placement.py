@@ -2,12 +2,12 @@
 
 import heapq
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from planfleet.common.errors import InputError
-from planfleet.common.machine import cpu_count
 from planfleet.common.protocols import Setup
+from planfleet.deploy.hardware import Hardware, Shortage
+from planfleet.deploy.seating import Seat, rehearse
 from planfleet.deploy.settings.schema import RunConfig
 
 _LEAST_SHARE = 0.001
@@ -18,66 +18,45 @@ _EVALUATOR_NICENESS = 8
 
 
 @dataclass(frozen=True)
-class Hardware:
-    cpus: int
-    gpus: int
-    resources: Mapping[str, float] = field(default_factory=dict)
-    name: str = "the cluster"
-
-
-def local_hardware() -> Hardware:
-    """Asks torch, since a GPU that this build of it cannot use is no use."""
-    import torch
-
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return Hardware(cpu_count(), gpus, name="this machine")
-
-
-@dataclass(frozen=True)
-class Seat:
-    """What one role asks of Ray, and how it sets its process up."""
-
-    cpus: float
-    gpus: float
-    resources: Mapping[str, float]
-    setup: Setup
-
-
-@dataclass(frozen=True)
 class Placement:
-    """Replay and the evaluator reserve no CPU, so that a run fits the smallest machine."""
+    """Only actors reserve CPUs, and only if told to, so that a run fits the smallest machine."""
 
     learner: Seat
     actor: Seat
     evaluator: Seat
+
+    def needs_smaller_shares_than(self, other: "Placement") -> bool:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return any(ours.gpus < theirs.gpus for ours, theirs in pairs)
 
 
 def place(config: RunConfig, hardware: Hardware) -> Placement:
     """Raises where the roles cannot all be placed, since Ray would wait for ever."""
     actors = config.actors
     learner_gpus, actor_gpus, evaluator_gpus = _share_gpus(config, hardware)
-    actor_cpus = (
-        _equal_share(hardware.cpus, actors.count + 1) if actors.cpus == "auto" else actors.cpus
-    )
+    reserved = 0 if actors.cpus == "auto" else actors.cpus
     if config.runtime == "ray":
-        _check_fits("actors.cpus", actor_cpus, actors.count, hardware.cpus, "CPUs", hardware)
+        _check_fits("actors.cpus", reserved, actors.count, hardware.cpus, "CPUs", hardware)
         for name, amount in actors.resources.items():
             users = actors.count + bool(config.eval.episodes)
             present = hardware.resources.get(name, 0)
             _check_fits(f"actors.resources.{name}", amount, users, present, name, hardware)
-    spare_cpus = hardware.cpus - actors.count * actor_cpus
 
     def seat(cpus: float, gpus: float, threads: float, acts: bool, niceness: int = 0) -> Seat:
         setup = Setup(gpus > 0, config.compile, max(int(threads), 1), niceness)
         return Seat(cpus, gpus, actors.resources if acts else {}, setup)
 
-    # One spare core is left to replay, the evaluator and the compiler.
-    learner_threads = 1 if learner_gpus else min(spare_cpus - 1, _MAX_LEARNER_THREADS)
-    return Placement(
-        learner=seat(_floor(min(spare_cpus, actor_cpus, 1)), learner_gpus, learner_threads, False),
-        actor=seat(actor_cpus, actor_gpus, actor_cpus, True, _ACTOR_NICENESS),
-        evaluator=seat(0, evaluator_gpus, actor_cpus, True, _EVALUATOR_NICENESS),
-    )
+    learner = seat(0, learner_gpus, 1, False)
+    actor = seat(reserved, actor_gpus, reserved, True, _ACTOR_NICENESS)
+    evaluator = seat(0, evaluator_gpus, reserved, True, _EVALUATOR_NICENESS)
+    cpus, neighbours = hardware.cpus, actors.count
+    if hardware.nodes:
+        others = [evaluator] * bool(config.eval.episodes)
+        cpus, neighbours = rehearse(hardware.nodes, learner, actor, actors.count, others)
+    if not learner_gpus:  # One spare core is left to replay, the evaluator and the compiler.
+        spare = cpus - neighbours * (reserved or 1) - 1
+        learner = seat(0, 0, min(spare, _MAX_LEARNER_THREADS), False)
+    return Placement(learner, actor, evaluator)
 
 
 def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, float]:
@@ -94,13 +73,14 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
             if total
             else f"{hardware.name} has none that torch can use"
         )
-        raise InputError(f"learner.device=cuda needs a GPU, but {cause}. Try learner.device=auto.")
+        error = InputError if learner == 0 else Shortage
+        raise error(f"learner.device=cuda needs a GPU, but {cause}. Try learner.device=auto.")
     if device == "cpu" and learner not in ("auto", 0):
         raise InputError(f"learner.gpus={learner:g} has no effect with learner.device=cpu.")
     if device == "cpu" or (not total and learner == "auto"):
         learner = 0
     if learner != "auto" and learner > total:
-        raise InputError(f"learner.gpus={learner:g} needs a GPU; {hardware.name} has none.")
+        raise Shortage(f"learner.gpus={learner:g} needs a GPU; {hardware.name} has none.")
 
     if actor == "auto":
         if device == "cpu" or not total:
@@ -116,7 +96,7 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
     # A share cannot span two GPUs, so the learner and the evaluator get gaps that actors leave.
     each = int(1 / actor + 1e-9) if actor else count
     if actor and each * total < count:
-        raise InputError(
+        raise Shortage(
             f"actors.gpus={actor:g} × {count} actors does not fit {total} GPUs, since a share "
             f"cannot span two. Try actors.gpus={_equal_share(total, count + 2):g}."
         )
@@ -126,7 +106,7 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
         shared = evaluators and actor and second < _LEAST_SHARE
         learner = max(_floor(largest / 2 if shared else largest), _LEAST_SHARE)
     if learner > largest + 1e-9:
-        raise InputError(
+        raise Shortage(
             f"actors.gpus={actor:g} × {count} actors leaves the learner too little of the "
             f"{total} GPUs that {hardware.name} has. "
             f"Try actors.gpus={_equal_share(total, count + 2):g} and learner.gpus=auto."
@@ -141,7 +121,7 @@ def _check_fits(
         raise InputError(f"{key}={each:g}: above 1, Ray only hands out whole numbers.")
     if each * count > present + 1e-9:
         advice = f" Try {key}={_equal_share(present, count + 2):g}." if present else ""
-        raise InputError(
+        raise Shortage(
             f"{key}={each:g} × {count} needs {each * count:g} {unit}; "
             f"{hardware.name} has {present:g}.{advice}"
         )

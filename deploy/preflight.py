@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from planfleet.actors.config import EvalConfig
 from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
 from planfleet.actors.envs.tasks import Task
 from planfleet.common.errors import InputError
+from planfleet.common.protocols import Setup
 from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
-from planfleet.deploy.placement import local_hardware
+from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
@@ -15,22 +17,34 @@ from planfleet.deploy.settings.sources import Setting
 _FEW_EPISODES = 3
 
 
-def inspect(config: RunConfig) -> tuple[Task, TaskSpec, TaskSpec]:
-    """The task, its spec in training, and its spec in evaluation."""
+def find_task(config: RunConfig) -> Task:
     if not config.task:
         raise InputError("No task was given. Try task=walker-walk; `planfleet tasks` lists more.")
-    task = Task.find(config.task, config.env)
+    return Task.find(config.task, config.env)
+
+
+def inspect(task: Task, evaluation: EvalConfig) -> tuple[TaskSpec, TaskSpec]:
+    """The task's spec in training, and in evaluation."""
     spec = eval_spec = inspect_task(task)
-    if config.eval.episodes and config.eval.kwargs:
-        eval_spec = inspect_task(task.with_kwargs(config.eval.kwargs))
+    if evaluation.episodes and evaluation.kwargs:
+        eval_spec = inspect_task(task.with_kwargs(evaluation.kwargs))
         check_same_spaces(spec, eval_spec, "eval.kwargs")
-    return task, spec, eval_spec
+    return spec, eval_spec
+
+
+class Inspector:
+    """`inspect` as a role, for a worker. Unlike the others, it does not wait for torch to load."""
+
+    start = staticmethod(inspect)
+
+    def __init__(self, _: Setup) -> None:
+        pass
 
 
 def resolve_here(settings: Sequence[Setting]) -> RunConfig:
     """The settings that a run on this machine would have. Without a task, some stay `auto`."""
     draft = resolve(settings)
-    spec = inspect(draft)[1] if draft.task else None
+    spec = inspect(find_task(draft), draft.eval)[0] if draft.task else None
     return resolve(settings, local_hardware().gpus > 0, spec)
 
 

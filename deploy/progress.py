@@ -16,7 +16,7 @@ from rich.text import Text
 from planfleet.common.reports import log
 
 _PLAIN_EVERY_SECONDS = 10.0
-_ADVICE = {
+ADVICE = {
     "learner": "more actors cannot help; a GPU, a smaller preset or fewer updates_per_step would",
     "actors": "raise actors.count if there are spare cores, or make acting cheaper",
 }
@@ -53,7 +53,7 @@ class Progress:
     def show(self, status: Status) -> None:
         if self._live is not None:
             steps, returns, speed, clock = status.parts()
-            advice = _ADVICE.get(status.bottleneck or "")
+            advice = ADVICE.get(status.bottleneck or "")
             lines = Group(
                 ProgressBar(total=status.total_steps, completed=status.steps, width=60),
                 Text(f"\n{steps}  {clock}\n{returns}  {speed}"),
@@ -101,15 +101,17 @@ class _Once(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if message not in self._seen and len(self._seen) < self._MOST:
+        if record.levelno < logging.ERROR:
+            if message in self._seen or len(self._seen) >= self._MOST:
+                return
             self._seen.add(message)
-            with contextlib.suppress(OSError):
-                print(f"note: {message}", file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):
+            print(f"note: {message}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def showing_notices() -> Iterator[None]:
-    """Prints each notice once, however many roles give it."""
+    """Prints each warning once, however many roles give it."""
     handler = _Once()
     log.addHandler(handler)
     propagate, log.propagate = log.propagate, False  # dm_control gives the root logger a handler.

@@ -1,15 +1,20 @@
 """Keeps the user informed of a run: its metrics, its summary and the progress display."""
 
+import contextlib
 import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from planfleet.common.reports import ActorReport, Evaluation, LearnerReport, ReplayReport
+from planfleet.common.reports import ActorReport, Evaluation, LearnerReport, ReplayReport, log
+from planfleet.deploy.crew import Crew
 from planfleet.deploy.progress import Progress, Status
-from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.store.metrics import MetricsWriter
+from planfleet.deploy.runtimes.fleet import actor_name
+from planfleet.deploy.store.checkpoint import Counters
+from planfleet.deploy.store.checkpoint_writer import CheckpointWriter
+from planfleet.deploy.store.metrics import MetricsWriter, read_rows
 from planfleet.deploy.store.run_folder import write_summary
 from planfleet.deploy.tally import Rates, Tally
 
@@ -18,31 +23,41 @@ _SUMMARY_SECONDS = 2.0
 
 
 class Recorder:
-    def __init__(self, config: RunConfig, folder: Path, started: float) -> None:
-        self.tally = Tally()
-        self._config, self._folder, self._started = config, folder, started
-        self._metrics, self._progress = MetricsWriter(folder), Progress()
-        self._log_every = min(max(config.steps // 200, 1), 1000)
-        self._logged = (0, 0)
+    def __init__(self, crew: Crew, saved: CheckpointWriter, folder: Path, started: float) -> None:
+        self._config, self._crew, self._saved = crew.blueprint.config, crew, saved
+        self._folder, self._started, self._progress = folder, started, Progress()
+        self._log_every = min(max(self._config.steps // 200, 1), 1000)
         self._displayed = self._summarized = -math.inf
         self._eval_return: float | None = None
-        self._eval_steps: int | None = None
+        self.eval_steps: int | None = None
+        self._earlier_seconds = max(self._start_from_checkpoint(), crew.counters.seconds)
+
+    @property
+    def seconds_here(self) -> float:
+        """Since this command started."""
+        return time.monotonic() - self._started
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._started
+        return self._earlier_seconds + self.seconds_here
+
+    def rewind(self) -> None:
+        """Goes back to the last checkpoint, as the run has."""
+        self.flush()
+        self._start_from_checkpoint()
 
     def add(self, report: ActorReport | LearnerReport | ReplayReport) -> None:
-        self.tally.add(report)
+        self.tally.add(report, self._crew.blueprint.config.actors.count)
         if isinstance(report, ReplayReport):
             for step, total_reward, length in report.episodes:
                 self._write(step, {"train/return": total_reward, "train/length": length})
-            if report.steps - self._logged[0] >= self._log_every:
+            # The last step is logged once the learner has caught up with it.
+            if self._logged_steps + self._log_every <= report.steps < self._config.steps:
                 self.log_scalars()
 
     def add_evaluation(self, evaluation: Evaluation, steps: int) -> None:
         """`steps` is where the run stood when the evaluated weights were taken."""
-        self._eval_return, self._eval_steps = evaluation.mean_return, steps
+        self._eval_return, self.eval_steps = evaluation.mean_return, steps
         scalars = {
             "eval/return": evaluation.mean_return,
             "eval/return_std": pstdev(evaluation.returns),
@@ -51,13 +66,11 @@ class Recorder:
         self._write(steps, scalars)
 
     def log_scalars(self) -> None:
-        tally = self.tally
-        if (tally.steps, tally.updates) != self._logged:
-            self._logged = tally.steps, tally.updates
-            tally.mark(self.seconds)
-            self._write(tally.steps, tally.take_scalars())
+        self._logged_steps = self.tally.steps
+        self.tally.mark(self.seconds)
+        self._write(self.tally.steps, self.tally.take_scalars())
 
-    def refresh(self, phase: str, actors: int) -> None:
+    def refresh(self, phase: str) -> None:
         """Cheap unless it is time to show or write something."""
         now = self.seconds
         if now - self._displayed >= _DISPLAY_SECONDS:
@@ -66,42 +79,85 @@ class Recorder:
             self._progress.show(self._status(phase))
         if now - self._summarized >= _SUMMARY_SECONDS:
             self._summarized = now
-            self._metrics.flush()
-            write_summary(self._folder, self._summary("running", actors))
+            self.flush()
+            with self._surviving_a_full_disk():
+                write_summary(self._folder, self._summary("running", phase))
 
-    def counters(self) -> dict[str, Any]:
-        tally = self.tally
-        return {
-            "steps": tally.steps,
-            "frames": tally.steps * self._config.env.action_repeat,
-            "updates": tally.updates,
-            "episodes": tally.episodes,
-            "dropped_steps": tally.dropped_steps,
-            "seconds": round(self.seconds, 3),
-        }
+    def flush(self) -> None:
+        with self._surviving_a_full_disk():
+            self._metrics.flush()
+
+    def counters(self) -> Counters:
+        return self._crew.counters.model_copy(update={"seconds": round(self.seconds, 3)})
 
     def close(self, status: str, reason: str) -> dict[str, Any]:
         self._progress.show(self._status(status)._replace(seconds_left=0.0, bottleneck=None))
         self._progress.close()
-        summary = self._summary(status, actors=0) | {"reason": reason}
-        write_summary(self._folder, summary)
-        self._metrics.close()
+        summary = self._summary(status, phase=None) | {"reason": reason}
+        self.flush()
+        with self._surviving_a_full_disk():
+            write_summary(self._folder, summary)
         return summary
+
+    def _start_from_checkpoint(self) -> float:
+        """Returns the run's clock at the last line of metrics that stays."""
+        totals = (0, 0, 0)
+        if self._saved.last is not None:
+            manifest = self._saved.last.manifest
+            totals = manifest.cut.steps, manifest.updates, manifest.cut.episodes
+        self.tally = Tally(self._crew.counters, *totals)
+        self._logged_steps = self.tally.steps
+        self._metrics = MetricsWriter(self._folder, self.tally.steps)
+        self._eval_return = self.eval_steps = None
+        seconds = 0.0
+        for row in read_rows(self._folder):
+            seconds = row["seconds"]
+            if row.get("train/return") is not None:
+                self.tally.recent_returns.append(row["train/return"])
+            if "eval/return" in row:
+                self._eval_return, self.eval_steps = row["eval/return"], row["step"]
+        return seconds
+
+    @contextlib.contextmanager
+    def _surviving_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            log.warning("Cannot write to %s: %s.", self._folder, error.strerror)
 
     def _write(self, step: int, scalars: dict[str, float]) -> None:
         self._metrics.write(step, self.seconds, scalars)
 
-    def _summary(self, status: str, actors: int) -> dict[str, Any]:
+    def _summary(self, status: str, phase: str | None) -> dict[str, Any]:
+        tally, counters, last = self.tally, self.counters(), self._saved.last
+        roles = self._roles(training=phase != "evaluating") if phase else []
+        working = [r["role"] for r in roles if r["phase"] in ("working", "leaving")]
         return {
             "status": status,
-            **self.counters(),
-            "steps_per_second": round(self.tally.steps / self.seconds, 3),
+            "phase": phase,
+            "steps": tally.steps,
+            "frames": tally.steps * self._config.env.action_repeat,
+            "updates": tally.updates,
+            "episodes": tally.episodes,
+            **counters.model_dump(exclude={"incarnations", "evaluations"}),
+            "steps_per_second": round(tally.steps / counters.seconds, 3),
             "train_return": self._train_return(),
             "eval_return": self._eval_return,
-            "eval_steps": self._eval_steps,
-            "actors": actors,
-            "actor_restarts": 0,
+            "eval_steps": self.eval_steps,
+            "checkpoint_steps": last.steps if last else None,
+            "bottleneck": self._status(phase).bottleneck if phase else None,
+            "actors": sum(role.startswith("actor") for role in working),
+            "roles": roles,
         }
+
+    def _roles(self, training: bool) -> list[dict[str, Any]]:
+        lags = {actor_name(number): lag for number, lag in self.tally.lags.items()}
+        restarts = self._crew.roster.restarts
+        return [
+            {**post._asdict(), "lag": lags.get(post.role), "restarts": restarts[post.role]}
+            for post in self._crew.fleet.posts()
+            if training or not post.role.startswith("actor")
+        ]
 
     def _train_return(self) -> float | None:
         return fmean(self.tally.recent_returns) if self.tally.recent_returns else None
@@ -130,9 +186,9 @@ class Recorder:
         if config.updates_per_step == "free":
             left, rate = float(config.steps - tally.steps), rates.steps_per_second
         else:
-            left = config.steps * config.updates_per_step - tally.updates
+            left = (config.steps - tally.steps) * config.updates_per_step + tally.updates_owed
             rate = rates.updates_per_second
         limits = [left / rate] if rate else []
         if config.max_seconds:
-            limits.append(config.max_seconds - self.seconds)
+            limits.append(config.max_seconds - self.seconds_here)
         return max(min(limits), 0.0) if limits else None

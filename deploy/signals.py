@@ -1,4 +1,7 @@
-"""Turns Ctrl-C, SIGTERM and a closed terminal into a request to stop between two steps."""
+"""Turns Ctrl-C, SIGTERM and a closed terminal into a request to stop between two steps.
+
+SIGUSR1 asks for a checkpoint, after which the run goes on.
+"""
 
 import contextlib
 import signal
@@ -19,7 +22,12 @@ class Interrupted(KeyboardInterrupt):
 class StopRequest:
     def __init__(self) -> None:
         self.number: int | None = None
+        self.wants_checkpoint = False
         self._first_at = 0.0
+
+    @property
+    def seconds_waited(self) -> float:
+        return 0.0 if self.number is None else time.monotonic() - self._first_at
 
     def check(self) -> None:
         if self.number is not None:
@@ -39,7 +47,7 @@ class StopRequest:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        numbers = [signal.SIGINT, signal.SIGTERM]
+        numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
             numbers.append(signal.SIGHUP)
         previous = {number: signal.signal(number, self._handle) for number in numbers}
@@ -52,7 +60,9 @@ class StopRequest:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         """`timeout` and the like send one signal twice at once, which is not impatience."""
         now = time.monotonic()
-        if self.number is None:
+        if number == signal.SIGUSR1:
+            self.wants_checkpoint = True
+        elif self.number is None:
             self.number, self._first_at = number, now
         elif number == signal.SIGINT and now - self._first_at > 0.5:
             raise Interrupted(number)

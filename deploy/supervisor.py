@@ -1,143 +1,190 @@
-"""Takes a run from its first step to its last checkpoint, on either runtime."""
+"""Takes a run from its first step, or a checkpoint, to its last checkpoint, on either runtime."""
 
 import contextlib
-import time
 from collections.abc import Iterable
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from planfleet.common.errors import RunError
+from planfleet.common.errors import InputError
 from planfleet.common.messages import Weights
-from planfleet.common.reports import Evaluation, Report, log
-from planfleet.common.seeds import Use, derive_seed
-from planfleet.deploy.blueprint import Blueprint
+from planfleet.common.reports import Evaluation, log
+from planfleet.deploy.crew import Crew, headline
+from planfleet.deploy.examiner import Examiner
 from planfleet.deploy.recorder import Recorder
-from planfleet.deploy.runtimes.fleet import Fleet
+from planfleet.deploy.runtimes.fleet import LEARNER, Event, LearnerState, RoleFailure
+from planfleet.deploy.saver import Saver, in_background
 from planfleet.deploy.signals import StopRequest
-from planfleet.deploy.store.checkpoint import write_checkpoint
-from planfleet.deploy.store.policy_file import write_policy
-
-_POLICY_SECONDS = 30.0
-"""How often the policy file follows the learner."""
-
-
-class _Candidate(NamedTuple):
-    """Weights under evaluation, and where the run stood when they were taken."""
-
-    weights: Weights
-    steps: int
+from planfleet.deploy.store import run_folder
+from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.deploy.store.recovery import latest_checkpoint
+from planfleet.deploy.store.requests import Inbox
 
 
 class Supervisor:
     def __init__(
-        self, blueprint: Blueprint, fleet: Fleet, folder: Path, stop: StopRequest, started: float
+        self,
+        crew: Crew,
+        folder: Path,
+        checkpoint: Checkpoint | None,
+        stop: StopRequest,
+        started: float,
     ) -> None:
-        self._config, self._spec = blueprint.config, blueprint.spec
-        self._fleet, self._folder, self._stop = fleet, folder, stop
-        self._recorder = Recorder(self._config, folder, started)
-        self._tally = self._recorder.tally
-        self._candidate: _Candidate | None = None
-        self._winner: Weights | None = None
-        self._evaluations = 0
-        self._evaluate_at = self._next_evaluation(self._config.warmup_steps)
-        self._policy_due = 0.0
+        """The crew is at work, from that checkpoint."""
+        self._config, self._crew, self._folder, self._stop = (
+            crew.blueprint.config,
+            crew,
+            folder,
+            stop,
+        )
+        self._saver = Saver(folder, self._config, crew.blueprint.spec, checkpoint)
+        self._recorder = Recorder(crew, self._saver.writer, folder, started)
+        self._examiner = Examiner(crew, self._recorder, self._saver, folder)
+        self._inbox = Inbox(folder)
 
     def run(self) -> dict[str, Any]:
         """Returns the summary. However the run ends, what can be saved is."""
         try:
-            # A signal sent to a whole process group may end a role first. That is still a stop.
-            with self._stop.before_errors():
-                reason = self._train_and_save()
-                self._evaluate_last(finish_earlier=reason == "steps")
+            with contextlib.closing(self._saver), self._stop.before_errors():
+                reason, weights = self._train_and_save()
+                self._evaluate_last(weights, finish_earlier=reason == "steps")
         except KeyboardInterrupt as interrupt:
             self._recorder.close("stopped", str(interrupt) or "SIGINT")
             raise
         except Exception as error:
-            with contextlib.suppress(OSError):
-                self._recorder.close("failed", str(error))
-            if isinstance(error, OSError):
-                raise RunError(f"Cannot write to {self._folder}: {error}") from error
+            self._recorder.close("failed", str(error))
             raise
         return self._recorder.close("finished", reason)
 
-    def _train_and_save(self) -> str:
+    def _train_and_save(self) -> tuple[str, Weights]:
         try:
-            while not (reason := self._reason_to_finish()):
-                if time.monotonic() >= self._policy_due:
-                    self._write_policy()
-                self._step("training" if self._tally.updates else "warming up")
-                self._evaluate_if_due()
+            while True:
+                try:
+                    while not (reason := self._reason_to_finish()):
+                        self._train()
+                    return reason, self._save()
+                except RoleFailure as failure:
+                    self._restore(failure)
         except BaseException:
-            try:
-                self._save()
-            except Exception as error:  # The first cause is the one to report.
-                log.warning("No checkpoint could be saved. %s", str(error).partition("\n")[0])
+            self._save_what_is_left()
+            last = self._saver.writer.last
+            if last is not None:
+                log.error("`planfleet resume` can go on from step %d.", last.steps)
             raise
-        self._save()
-        return reason
 
     def _reason_to_finish(self) -> str | None:
-        config, tally = self._config, self._tally
-        if self._winner is not None:
+        config, tally = self._config, self._recorder.tally
+        if self._examiner.winner is not None:
             return "stop_at_return"
-        if tally.steps >= config.steps and tally.updates >= tally.replay.updates_due:
+        if tally.steps >= config.steps and tally.learner_caught_up:
             return "steps"
-        if config.max_seconds and self._recorder.seconds >= config.max_seconds:
+        if config.max_seconds and self._recorder.seconds_here >= config.max_seconds:
             return "max_seconds"
         return None
 
-    def _step(self, phase: str) -> None:
-        self._stop.check()
-        self._absorb(self._fleet.advance())
-        self._recorder.refresh(phase, 0 if phase == "evaluating" else self._fleet.actors_alive)
+    def _train(self) -> None:
+        saver, fleet = self._saver, self._crew.fleet
+        if saver.idle and (saver.checkpoint_due or self._stop.wants_checkpoint):
+            asked, self._stop.wants_checkpoint = self._stop.wants_checkpoint, False
+            saving = self._checkpoint(fleet.learner_state())
+            in_background(saving, f"a checkpoint at step {self._recorder.tally.steps}", asked)
+            self._crew.note_checkpoint()
+        elif saver.idle and saver.policy_due:
+            in_background(saver.policy(fleet.weights()), "the policy")
+        self._absorb(self._crew.advance())
+        self._recorder.refresh("training" if self._recorder.tally.updates else "warming up")
+        self._examiner.begin_if_due()
+        self._answer_requests()
 
-    def _absorb(self, reports: Iterable[Report]) -> None:
-        for report in reports:
-            if not isinstance(report, Evaluation):
-                self._recorder.add(report)
-            elif (candidate := self._candidate) is not None:
-                self._candidate = None
-                self._recorder.add_evaluation(report, candidate.steps)
-                goal = self._config.stop_at_return
-                if goal is not None and report.mean_return >= goal and not report.cut_short:
-                    self._winner = candidate.weights
+    def _absorb(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if isinstance(event, RoleFailure):
+                self._examiner.begin_again()
+            elif isinstance(event, Evaluation):
+                self._examiner.conclude(event)
+            else:
+                self._recorder.add(event)
 
-    def _evaluate_if_due(self) -> None:
-        """Training never waits: if the evaluator is busy, it takes the newest weights when free."""
-        config, steps = self._config, self._tally.steps
-        free = config.eval.episodes and self._candidate is None and self._winner is None
-        if free and self._evaluate_at <= steps < config.steps:
-            self._evaluate_at = self._next_evaluation(steps)
-            self._begin_evaluation()
+    def _answer_requests(self) -> None:
+        for request in self._inbox.take():
+            try:
+                restart = self._crew.scale(request.actors)
+                run_folder.write_config(self._folder, self._crew.blueprint.config)
+            except (InputError, OSError) as error:
+                request.answer(str(error))
+                continue
+            request.answer()
+            log.error("Scaling to actors.count=%d.", request.actors)
+            if restart:
+                self._save()
+                self._restart()
 
-    def _next_evaluation(self, steps: int) -> int:
-        every = self._config.eval.every
-        return (steps // every + 1) * every
+    def _restore(self, failure: RoleFailure) -> None:
+        self._crew.note(failure, fruitless=not self._recorder.tally.has_moved)
+        log.error("%s Restoring it from the last checkpoint.", headline(failure))
+        self._crew.counters.restores += 1
+        if failure.role == LEARNER:
+            self._save_what_is_left()
+        self._restart()
 
-    def _begin_evaluation(self) -> None:
-        self._candidate = _Candidate(self._fleet.weights(), self._tally.steps)
-        self._evaluations += 1
-        seed = derive_seed(self._config.seed, Use.EVALUATION, self._evaluations)
-        self._fleet.evaluate(self._candidate.weights, seed)
+    def _restart(self) -> None:
+        self._saver.wait()
+        self._crew.close()
+        self._examiner.abandon()
+        self._saver.writer.last = checkpoint = latest_checkpoint(self._folder, salvage=True)
+        self._recorder.rewind()
+        self._crew.muster(checkpoint, tick=lambda: self._recorder.refresh("restoring"))
 
-    def _evaluate_last(self, finish_earlier: bool) -> None:
-        while finish_earlier and self._candidate is not None:
-            self._step("evaluating")
-        if self._winner is not None:
-            self._write_policy()
-        elif self._config.eval.episodes:
-            self._begin_evaluation()
-            while self._candidate is not None:
-                self._step("evaluating")
+    def _checkpoint(self, learner: LearnerState) -> Future[None]:
+        """Replay is cut after the learner's state, so it holds all that was learned from."""
+        fleet = self._crew.fleet
+        reports, cut, segments = fleet.cut(self._saver.writer.saved_until)
+        self._absorb(reports)
+        self._recorder.flush()
+        return self._saver.checkpoint(
+            self._recorder.counters(), learner, cut, segments, fleet.export
+        )
 
-    def _save(self) -> None:
-        fleet = self._fleet
+    def _save(self) -> Weights:
+        """Ends training. Without a learner it saves replay beside the last one, and then raises."""
+        fleet, saver = self._crew.fleet, self._saver
         self._absorb(fleet.halt())
+        saver.wait()
+        try:
+            learner, weights = fleet.learner_state(), fleet.weights()
+        except RoleFailure:
+            self._checkpoint(saver.last_learner()).result()
+            raise
+        saving = self._checkpoint(learner)
         self._recorder.log_scalars()
-        self._write_policy()
-        counters, learner = self._recorder.counters(), fleet.learner_state()
-        write_checkpoint(self._folder, counters, self._spec, learner, fleet.replay_segments())
+        policy = saver.policy(*self._examiner.winner or [weights])
+        saving.result()
+        policy.result()
+        return weights
 
-    def _write_policy(self) -> None:
-        write_policy(self._folder, self._config, self._spec, self._winner or self._fleet.weights())
-        self._policy_due = time.monotonic() + _POLICY_SECONDS
+    def _save_what_is_left(self) -> None:
+        """Never raises for the save: the first cause is the one to report."""
+        try:
+            if self._crew.at_work:
+                self._save()
+        except RoleFailure:
+            pass
+        except (InputError, OSError) as error:
+            log.error("Could not save a checkpoint: %s", error)
+
+    def _evaluate_last(self, weights: Weights, finish_earlier: bool) -> None:
+        examiner = self._examiner
+        if finish_earlier:
+            self._finish_evaluation()
+        if examiner.winner is not None:
+            self._saver.policy(*examiner.winner).result()
+        elif self._config.eval.episodes:
+            examiner.begin(weights)
+            self._finish_evaluation()
+
+    def _finish_evaluation(self) -> None:
+        while self._examiner.busy:
+            self._absorb(self._crew.advance(hiring=False))
+            self._recorder.refresh("evaluating")
+            for request in self._inbox.take():
+                request.answer("The run has ended its training.")

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from planfleet.common.reports import ActorReport, LearnerReport, ReplayReport
+from planfleet.deploy.store.checkpoint import Counters
 
 _RATE_SECONDS = 20.0
 """Rates look this far back, which evens out the turns that the two sides take."""
@@ -34,50 +35,56 @@ class Rates(NamedTuple):
 
 
 class Tally:
-    def __init__(self) -> None:
-        self.replay = ReplayReport(steps=0, size=0, episodes=[], updates_due=0)
-        self.episodes = 0
+    def __init__(
+        self, counters: Counters, steps: int = 0, updates: int = 0, episodes: int = 0
+    ) -> None:
+        self.steps, self.updates, self.episodes = steps, updates, episodes
         self.recent_returns: deque[float] = deque(maxlen=10)
-        self._learner = LearnerReport(updates=0, metrics={}, waited_seconds=0.0)
-        self._actors: dict[int, ActorReport] = {}
-        self._lags: list[int] = []
+        self.lags: dict[int, int] = {}
+        """Updates by which each actor's weights trailed the learner's, at its last report."""
+        self._counters, self._origin = counters, (steps, updates)
+        self._replay: ReplayReport | None = None
+        self._actors_waited = self._learner_waited = 0.0
+        self._recent_lags: list[int] = []
         self._weighted: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._marks: deque[_Mark] = deque()
 
     @property
-    def steps(self) -> int:
-        return self.replay.steps
+    def has_moved(self) -> bool:
+        return (self.steps, self.updates) != self._origin
 
     @property
-    def updates(self) -> int:
-        return self._learner.updates
+    def updates_owed(self) -> int:
+        return self._replay.updates_due - self.updates if self._replay else 0
 
     @property
-    def dropped_steps(self) -> int:
-        return sum(actor.dropped_steps for actor in self._actors.values())
+    def learner_caught_up(self) -> bool:
+        return self._replay is not None and self.updates_owed <= 0
 
-    def add(self, report: ActorReport | LearnerReport | ReplayReport) -> None:
+    def add(self, report: ActorReport | LearnerReport | ReplayReport, actors: int = 1) -> None:
         if isinstance(report, ReplayReport):
-            self.replay = report
-            self.episodes += len(report.episodes)
+            self._replay, self.steps, self.episodes = report, report.steps, report.episode_count
             self.recent_returns.extend(episode.total_reward for episode in report.episodes)
         elif isinstance(report, LearnerReport):
-            if report.updates and not self.updates:
-                self._marks.clear()  # The warm-up's rates say nothing about training.
+            if report.updates > self.updates == self._origin[1]:
+                self._marks.clear()  # The rates of the warm-up, or the start, say nothing.
             for tag, mean in report.metrics.items():
                 self._weighted[tag].append((mean, report.updates - self.updates))
-            self._learner = report
+            self.updates = report.updates
+            self._learner_waited += report.waited_seconds
+            self._counters.skipped_updates += report.skipped_updates
         else:
-            self._actors[report.actor] = report
+            self._actors_waited += report.waited_seconds / actors
+            self._counters.dropped_steps += report.dropped_steps
             if report.version is not None:
-                self._lags.append(max(self.updates - report.version, 0))
+                self.lags[report.actor] = max(self.updates - report.version, 0)
+                self._recent_lags.append(self.lags[report.actor])
 
     def mark(self, seconds: float) -> None:
         """Notes the totals at this time, for `rates`."""
-        waits = [actor.waited_seconds for actor in self._actors.values()] or [0.0]
         marks = self._marks
         marks.append(
-            _Mark(seconds, self.steps, self.updates, fmean(waits), self._learner.waited_seconds)
+            _Mark(seconds, self.steps, self.updates, self._actors_waited, self._learner_waited)
         )
         while len(marks) > 2 and seconds - marks[1].seconds >= _RATE_SECONDS:
             marks.popleft()
@@ -94,14 +101,16 @@ class Tally:
     def take_scalars(self) -> dict[str, float]:
         """By TensorBoard tag. The learner's are means over its updates since the last call."""
         scalars = {tag: fmean(*zip(*pairs, strict=True)) for tag, pairs in self._weighted.items()}
-        if self._lags:
-            scalars["actors/policy_lag"] = fmean(self._lags)
+        if self._recent_lags:
+            scalars["actors/policy_lag"] = fmean(self._recent_lags)
         self._weighted.clear()
-        self._lags.clear()
+        self._recent_lags.clear()
         return {
             **scalars,
             **{f"speed/{name}": rate for name, rate in self.rates()._asdict().items()},
             "speed/updates_per_step": self.updates / max(self.steps, 1),
-            "actors/dropped_steps": self.dropped_steps,
-            "replay/size": self.replay.size,
+            "actors/dropped_steps": self._counters.dropped_steps,
+            "actors/restarts": self._counters.actor_restarts,
+            "learner/skipped_updates": self._counters.skipped_updates,
+            "replay/size": self._replay.size if self._replay else 0,
         }

@@ -1,6 +1,8 @@
 """The learner: turns bundles of batches into updates, and updates into weights."""
 
-from collections import deque
+import math
+from collections import defaultdict, deque
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -8,9 +10,12 @@ import torch
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Bundle, Weights
 from planfleet.common.protocols import Algorithm, Batch, Compute, Tensors
-from planfleet.common.reports import LearnerReport, Stopwatch
+from planfleet.common.reports import LearnerReport, Stopwatch, log
 from planfleet.common.specs import Arrays, TaskSpec
 from planfleet.common.tensors import to_arrays, to_tensor, to_tensors
+
+_MAX_SKIPPED = 100
+"""This many updates in a row whose loss is not finite are a broken model, not a bad batch."""
 
 
 class Learner:
@@ -19,6 +24,7 @@ class Learner:
         self._updater = algorithm.make_updater(spec, compute, seed)
         self._batches: deque[Batch] = deque()
         self._metrics: list[Tensors] = []
+        self._skipped_in_a_row = 0
         self.updates = 0
         self.waiting = Stopwatch()
 
@@ -56,22 +62,45 @@ class Learner:
     def state(self) -> Arrays:
         return self._finite(self._updater.state())
 
+    def restore(self, updates: int, state: Arrays) -> None:
+        self._updater.load_state(to_tensors(state, "cpu"))
+        self.updates = updates
+
     def report(self) -> LearnerReport:
         """Metrics leave the device here and nowhere else, so that a GPU is not kept waiting."""
         metrics, self._metrics = self._metrics, []
-        means = {
-            tag: torch.stack([update[tag] for update in metrics if tag in update]).mean().item()
-            for tag in dict.fromkeys(tag for update in metrics for tag in update)
-        }
-        return LearnerReport(self.updates, means, self.waiting.seconds)
+        scalars = [value for update in metrics for value in update.values()]
+        numbers = iter(torch.stack(scalars).tolist() if scalars else ())
+        by_tag, skipped = defaultdict(list), 0
+        for update in metrics:
+            values = {tag: next(numbers) for tag in update}
+            if all(map(math.isfinite, values.values())):
+                self._skipped_in_a_row = 0
+                for tag, value in values.items():
+                    by_tag[tag].append(value)
+            else:
+                skipped += 1
+                self._count_skipped()
+        means = {tag: fmean(values) for tag, values in by_tag.items()}
+        return LearnerReport(self.updates, means, self.waiting.take(), skipped)
+
+    def _count_skipped(self) -> None:
+        log.warning("An update was skipped, since its loss was not finite.")
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row >= _MAX_SKIPPED:
+            raise _diverged(f"{_MAX_SKIPPED} losses in a row were not finite")
 
     def _finite(self, tensors: Tensors) -> Arrays:
         """Keeps a diverged model from the actors and from the run folder."""
         arrays = to_arrays(tensors)
         for name, array in arrays.items():
             if not np.isfinite(array).all():
-                raise RunError(
-                    f"Training diverged: {name} is not finite after {self.updates} updates. "
-                    "Try a lower learning rate, or scale the task's observations and rewards."
-                )
+                raise _diverged(f"{name} is not finite after {self.updates} updates")
         return arrays
+
+
+def _diverged(sign: str) -> RunError:
+    return RunError(
+        f"Training diverged: {sign}. "
+        "Try a lower learning rate, or scale the task's observations and rewards."
+    )

@@ -17,12 +17,17 @@ _PUBLISH_SHARE = 0.05
 
 
 class RemoteLearner(RemoteRole):
-    def start(self, make: Callable[[Compute], Learner], replay: ActorHandle) -> None:
+    def start(self, make: Callable[[Compute], Learner]) -> None:
         self._learner = make(self.compute)
-        self._replay = replay
-        self._next_bundle = replay.sample.remote()
         self._published_version, self._publish_after = -1, 0.0
         self._announcement: ray.ObjectRef | None = None
+
+    def restore(self, updates: int, state: Arrays) -> None:
+        self._learner.restore(updates, state)
+
+    def connect(self, replay: ActorHandle) -> None:
+        self._replay = replay
+        self._next_bundle = replay.sample.remote()
         self.publish_now()
 
     def _work(self, deadline: float) -> LearnerReport:
@@ -49,8 +54,8 @@ class RemoteLearner(RemoteRole):
         self._publish()
         ray.get(self._announcement)
 
-    def state(self) -> Arrays:
-        return self._learner.state()
+    def state(self) -> tuple[int, Arrays]:
+        return self._learner.updates, self._learner.state()
 
     def _publish_if_due(self) -> None:
         if (start := time.monotonic()) >= self._publish_after:

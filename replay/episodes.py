@@ -1,25 +1,45 @@
 """Whole episodes out of exported rows; `storage.py` describes the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from planfleet.common.messages import Cut
 from planfleet.common.specs import Arrays, TaskSpec
 
 
-def join_episodes(rows: Arrays, spec: TaskSpec) -> Iterator[dict[str, Any]]:
+def join_episodes(
+    segments: Iterable[tuple[int, Arrays]], cut: Cut, spec: TaskSpec
+) -> Iterator[dict[str, Any]]:
     """Oldest first. An episode whose start was evicted begins at its oldest row that is left."""
-    back, ahead = rows["back"], rows["ahead"].tolist()
-    for start in np.flatnonzero((back == 0) | (back > np.arange(len(back)))).tolist():
+    rows: Arrays = {}
+    for position, segment in segments:
+        places = position - cut.start + np.arange(len(segment["back"]))
+        for name, column in segment.items():
+            if name not in rows:
+                rows[name] = np.zeros((cut.end - cut.start, *column.shape[1:]), column.dtype)
+            rows[name][places[places >= 0]] = column[places >= 0]
+    return _follow(rows, {row - cut.start for row in cut.open_rows}, spec) if rows else iter(())
+
+
+def _follow(rows: Arrays, still_open: set[int], spec: TaskSpec) -> Iterator[dict[str, Any]]:
+    """An episode that neither terminated nor goes on was cut short, if only by a lost actor."""
+    places, back = np.arange(len(rows["back"])), rows["back"]
+    linked = (back > 0) & (back <= places)
+    following = np.zeros_like(places)
+    following[(places - back)[linked]] = places[linked]
+    ahead = following.tolist()
+    for start in np.flatnonzero(~linked & (following > 0)).tolist():
         path = [start]
         while ahead[path[-1]]:
-            path.append(path[-1] + ahead[path[-1]])
-        if len(path) > 1:
-            yield {
-                "obs": spec.join_obs({name: rows[f"obs/{name}"][path] for name in spec.obs}),
-                "action": rows["action"][path[1:]],
-                "reward": rows["reward"][path[1:]],
-                "terminated": bool(rows["terminated"][path[-1]]),
-                "truncated": bool(rows["truncated"][path[-1]]),
-            }
+            path.append(ahead[path[-1]])
+        last = path[-1]
+        terminated = bool(rows["terminated"][last])
+        yield {
+            "obs": spec.join_obs({name: rows[f"obs/{name}"][path] for name in spec.obs}),
+            "action": rows["action"][path[1:]],
+            "reward": rows["reward"][path[1:]],
+            "terminated": terminated,
+            "truncated": bool(rows["truncated"][last]) or not (terminated or last in still_open),
+        }

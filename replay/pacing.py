@@ -29,21 +29,34 @@ class Pacer:
     """
 
     def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+        self.schedule = schedule
+        """Replaced when the number of actors changes."""
         self.steps = 0
         """Steps stored."""
         self.updates = 0
         """Batches handed to the learner."""
         self._in_flight: dict[int, int] = {}
+        self._offset = 0.0
+
+    def restore(self, steps: int, updates: int, earned: float | None) -> None:
+        """The learner is owed what it was owed before, so a new ratio holds only for new steps."""
+        self.steps, self.updates = steps, updates
+        if earned is not None or updates:
+            balance = updates if earned is None else earned
+            self._offset = balance - (self.schedule.updates_per_step or 0) * steps
+
+    @property
+    def updates_earned(self) -> float | None:
+        """The warm-up's steps earn their updates all at once, when it ends."""
+        ratio = self.schedule.updates_per_step
+        return ratio * self.steps + self._offset if ratio and self._warm else None
 
     @property
     def updates_due(self) -> int:
-        """The warm-up's steps earn their updates all at once, when it ends."""
-        ratio = self._schedule.updates_per_step
-        return int(ratio * self.steps + 1e-9) if ratio and self._warm else 0
+        return int((self.updates_earned or 0) + 1e-9)
 
     def may_act(self) -> bool:
-        schedule, promised = self._schedule, self._promised
+        schedule, promised = self.schedule, self._promised
         if promised >= schedule.steps:
             return False
         if not self._warm:
@@ -56,7 +69,7 @@ class Pacer:
 
     def permit(self, actor: int) -> Permit:
         """Call only while `may_act`. The warm-up and the run end within one step of each env."""
-        schedule = self._schedule
+        schedule = self.schedule
         goal = schedule.steps if self._warm else min(schedule.warmup_steps, schedule.steps)
         needed = math.ceil((goal - self._promised) / schedule.envs_per_actor)
         steps = min(schedule.chunk_steps, needed)
@@ -68,20 +81,20 @@ class Pacer:
         self._in_flight.pop(actor, None)
 
     def may_update(self) -> bool:
-        if self._schedule.updates_per_step is None:
+        if self.schedule.updates_per_step is None:
             return self._warm and self.steps > 0
         return self.updates < self.updates_due
 
     def take_batches(self, most: int) -> int:
         """Call only while `may_update`. Returns how many batches the learner gets."""
-        if self._schedule.updates_per_step is not None:
+        if self.schedule.updates_per_step is not None:
             most = min(most, self.updates_due - self.updates)
         self.updates += most
         return most
 
     @property
     def _warm(self) -> bool:
-        return self.steps >= self._schedule.warmup_steps
+        return self.steps >= self.schedule.warmup_steps
 
     @property
     def _promised(self) -> int:

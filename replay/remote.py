@@ -5,54 +5,83 @@ from collections.abc import Callable, Sequence
 
 import ray
 
-from planfleet.common.messages import Bundle, Chunk, Permit
+from planfleet.common.messages import Bundle, Chunk, Cut, Permit
 from planfleet.common.process import tune_process
 from planfleet.common.reports import ReplayReport
 from planfleet.common.specs import Arrays
+from planfleet.replay.pacing import Schedule
 from planfleet.replay.server import ReplayServer
 
 
 class RemoteReplay:
-    def __init__(self, make: Callable[[], ReplayServer]) -> None:
+    """Every role can reach it, so it also passes on the newest weights, and who is in a pause."""
+
+    async def start(self, make: Callable[[], ReplayServer]) -> None:
         tune_process(threads=1)
         self._server = make()
         self._changed = asyncio.Condition()
         self._weights: list[ray.ObjectRef] = []
+        self._paused: dict[str, bool] = {}
 
     async def announce(self, weights: list[ray.ObjectRef]) -> None:
         """Notes the newest weights. In a list the reference is passed on, and never fetched."""
         self._weights = weights
 
-    async def push(self, actor: int, chunks: Sequence[Chunk]) -> None:
-        async with self._changed:
-            self._server.push(actor, chunks)
-            self._changed.notify_all()
-
-    async def exchange(
-        self, actor: int, chunks: Sequence[Chunk]
-    ) -> tuple[Permit, list[ray.ObjectRef]]:
-        """Trades an actor's chunks for its next permit, and tells it of the newest weights."""
-        await self.push(actor, chunks)
-        async with self._changed:
-            await self._changed.wait_for(self._server.pacer.may_act)
-            return self._server.pacer.permit(actor), self._weights
-
-    async def sample(self) -> Bundle:
-        async with self._changed:
-            await self._changed.wait_for(self._server.pacer.may_update)
-            self._changed.notify_all()
-            return self._server.sample()
-
-    async def work(self, seconds: float) -> tuple[ReplayReport, list[str]]:
-        """Reports as the other roles do, although its work is to answer them."""
-        await asyncio.sleep(seconds)
-        return self._server.report(), []
-
     async def newest_weights(self) -> list[ray.ObjectRef]:
         return self._weights
 
-    async def segments(self) -> list[tuple[int, int]]:
-        return self._server.segments()
+    async def note_pause(self, worker: str, paused: bool) -> None:
+        self._paused[worker] = paused
 
-    async def export(self, start: int, end: int) -> Arrays:
-        return self._server.export(start, end)
+    async def is_paused(self, worker: str) -> bool:
+        return self._paused.get(worker, False)
+
+    async def push(self, actor: int, incarnation: int, chunks: Sequence[Chunk]) -> None:
+        async with self._changed:
+            if not self._server.is_retired(actor, incarnation):
+                self._server.push(actor, chunks)
+                self._changed.notify_all()
+
+    async def exchange(
+        self, actor: int, incarnation: int, chunks: Sequence[Chunk]
+    ) -> tuple[Permit, list[ray.ObjectRef]]:
+        """Trades an actor's chunks for its next permit, and tells it of the newest weights."""
+        server = self._server
+        await self.push(actor, incarnation, chunks)
+        async with self._changed:
+            while not server.is_retired(actor, incarnation):
+                if server.pacer.may_act():
+                    return server.pacer.permit(actor), self._weights
+                await self._changed.wait()
+        return Permit(steps=0, random=True), []
+
+    async def retire(self, actor: int, incarnation: int) -> bool:
+        async with self._changed:
+            self._changed.notify_all()
+            return self._server.retire(actor, incarnation)
+
+    async def reschedule(self, schedule: Schedule) -> None:
+        async with self._changed:
+            self._server.pacer.schedule = schedule
+            self._changed.notify_all()
+
+    async def sample(self) -> Bundle:
+        async with self._changed:
+            await self._changed.wait_for(self._server.may_sample)
+            self._changed.notify_all()
+            return self._server.sample()
+
+    async def report(self) -> ReplayReport:
+        return self._server.report()
+
+    async def cut(self, saved_until: int) -> tuple[ReplayReport, Cut, list[range]]:
+        return self._server.report(), *self._server.cut(saved_until)
+
+    async def export(self, segment: range) -> Arrays:
+        return self._server.export(segment)
+
+    async def restore(self, cut: Cut, updates: int) -> None:
+        self._server.restore(cut, updates)
+
+    async def load(self, position: int, rows: Arrays) -> None:
+        self._server.load(position, rows)

@@ -13,7 +13,7 @@ _MAX_ROUNDS = 1000
 class Sampler:
     def __init__(self, storage: Storage, needs: DataNeeds, frame_stack: int, seed: int) -> None:
         self._storage, self._needs, self._frame_stack = storage, needs, frame_stack
-        self._rng = np.random.default_rng(seed)
+        self.rng = np.random.default_rng(seed)
 
     def sample(self, batches: int, task_terminates: bool) -> Bundle:
         """A window starts at any step, so that a termination is seen at every place in one."""
@@ -42,7 +42,7 @@ class Sampler:
         found = np.empty((self._frame_stack, 0), np.int64)
         for _ in range(_MAX_ROUNDS):
             # At least half of all rows start a step, so one round nearly always suffices.
-            history = [self._rng.integers(storage.start, storage.end, 2 * count + 16)]
+            history = [self.rng.integers(storage.start, storage.end, 2 * count + 16)]
             usable = storage.read("ahead", history[0]) > 0
             for _ in range(self._frame_stack - 1):
                 back = storage.read("back", history[0])

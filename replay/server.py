@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from planfleet.common.messages import Bundle, Chunk, Stream
+from planfleet.common.messages import Bundle, Chunk, Cut, Stream
 from planfleet.common.protocols import DataNeeds
 from planfleet.common.reports import EpisodeEnd, ReplayReport
 from planfleet.common.specs import Arrays, TaskSpec
@@ -35,8 +35,9 @@ class ReplayServer:
         self._sampler = Sampler(self._storage, needs, spec.frame_stack, seed)
         self._open: dict[Stream, _OpenEpisode] = {}
         self._next_sequence: dict[Stream, int] = {}
-        self._incarnations: dict[int, int] = {}
+        self._retired: dict[int, int] = {}
         self._ended: list[EpisodeEnd] = []
+        self._episode_count = 0
         self._task_terminates = False
 
         row_bytes = sum(array.nbytes for array in row.values())
@@ -52,54 +53,85 @@ class ReplayServer:
                 self.pacer.steps += chunk.steps
                 self._store(chunk)
 
+    def retire(self, actor: int, incarnation: int) -> bool:
+        """Ends an actor's open episodes, and takes no more from it. Returns if it gave anything."""
+        self._retired[actor] = incarnation
+        self.pacer.release(actor)
+        streams = [stream for stream in self._next_sequence if stream.actor == actor]
+        for stream in streams:
+            del self._next_sequence[stream]
+            self._open.pop(stream, None)
+        return bool(streams)
+
+    def is_retired(self, actor: int, incarnation: int) -> bool:
+        return incarnation <= self._retired.get(actor, -1)
+
+    def may_sample(self) -> bool:
+        return self.pacer.may_update() and self._storage.steps > 0
+
     def sample(self) -> Bundle:
-        """Call only while `pacer.may_update()`."""
+        """Call only while `may_sample`."""
         batches = self.pacer.take_batches(self._bundle_batches)
         return self._sampler.sample(batches, self._task_terminates)
 
     def report(self) -> ReplayReport:
         ended, self._ended = self._ended, []
-        return ReplayReport(self.pacer.steps, self._storage.steps, ended, self.pacer.updates_due)
+        pacer, size = self.pacer, self._storage.steps
+        return ReplayReport(pacer.steps, size, ended, pacer.updates_due, self._episode_count)
 
-    def segments(self) -> list[tuple[int, int]]:
-        """Ranges of positions that cover the live rows, each small enough to send and save."""
+    def cut(self, saved_until: int) -> tuple[Cut, list[range]]:
+        """Replay as it is now, and the rows to save, in segments small enough to send."""
         start, end, size = self._storage.start, self._storage.end, self._segment_rows
-        return [(first, min(first + size, end)) for first in range(start, end, size)]
+        firsts = range(max(start, saved_until), end, size)
+        segments = [range(first, min(first + size, end)) for first in firsts]
+        self._storage.hold(segments)
+        cut = Cut(
+            start=start,
+            end=end,
+            open_rows=[e.tail for e in self._open.values() if e.tail is not None],
+            steps=self.pacer.steps,
+            episodes=self._episode_count,
+            updates_earned=self.pacer.updates_earned,
+            task_terminates=self._task_terminates,
+            rng=dict(self._sampler.rng.bit_generator.state),
+        )
+        return cut, segments
 
-    def export(self, start: int, end: int) -> Arrays:
-        return self._storage.export(start, end)
+    def export(self, segment: range) -> Arrays:
+        return self._storage.export(segment)
+
+    def restore(self, cut: Cut, updates: int) -> None:
+        """Goes on from a cut, with a learner that has made `updates`. `load` brings the rows."""
+        self._storage.reopen(cut.start, cut.end)
+        self.pacer.restore(cut.steps, updates, cut.updates_earned)
+        self._episode_count, self._task_terminates = cut.episodes, cut.task_terminates
+        self._sampler.rng.bit_generator.state = cut.rng
+
+    def load(self, position: int, rows: Arrays) -> None:
+        self._storage.load(position, rows)
 
     def _admit(self, chunk: Chunk) -> bool:
-        """Whether the chunk is new. A replaced actor's open episodes end as truncated."""
+        """Whether the chunk is new."""
         stream = chunk.stream
-        latest = self._incarnations.setdefault(stream.actor, stream.incarnation)
-        if stream.incarnation > latest:
-            self._incarnations[stream.actor] = stream.incarnation
-            for abandoned in [other for other in self._open if other.actor == stream.actor]:
-                self._abandon(abandoned)
         expected = self._next_sequence.get(stream, 0)
-        if stream.incarnation < latest or chunk.sequence < expected:
+        if self.is_retired(stream.actor, stream.incarnation) or chunk.sequence < expected:
             return False
-        if chunk.sequence > expected and stream in self._open:
-            self._abandon(stream)  # A chunk was lost: what follows must not join what came before.
+        if chunk.sequence > expected:  # One was lost: what follows must not join what came before.
+            self._open.pop(stream, None)
         self._next_sequence[stream] = chunk.sequence + 1
         return True
-
-    def _abandon(self, stream: Stream) -> None:
-        self._storage.truncate(self._open.pop(stream).tail)
 
     def _store(self, chunk: Chunk) -> None:
         episode = self._open.setdefault(chunk.stream, _OpenEpisode())
         if chunk.steps:
             episode.tail = self._storage.append(chunk, episode.tail)
-        else:
-            self._storage.truncate(episode.tail)
         episode.total_reward += float(chunk.reward.sum())
         episode.length += chunk.steps
         self._task_terminates |= chunk.terminated
         if chunk.last:
             del self._open[chunk.stream]
             if episode.length:
+                self._episode_count += 1
                 self._ended.append(
                     EpisodeEnd(self.pacer.steps, episode.total_reward, episode.length)
                 )

@@ -7,9 +7,12 @@ Each observation is stored once, an open episode can be sampled, and since the o
 first, the rows ahead of a live row are always live.
 
 Positions count all rows ever written. A position's slot in the ring is position % capacity.
+Only `ahead` changes once a row is written. It follows from `back`, so it is left out of exports,
+and a row that was saved once need never be saved again.
 """
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -36,11 +39,14 @@ class Storage:
             tuple(name.split("/", 1)): torch.from_numpy(a) for name, a in self._arrays.items()
         }
         self._rows = TensorDict(tensors, batch_size=[capacity], device="cpu")
+        self._floor = 0
+        self._held: dict[range, Arrays | None] = {}
+        self._holding = threading.Lock()  # The inline runtime exports from another thread.
 
     @property
     def start(self) -> int:
         """The position of the oldest live row."""
-        return max(self.end - self.capacity, 0)
+        return max(self.end - self.capacity, self._floor)
 
     def append(self, chunk: Chunk, tail: int | None) -> int:
         """Stores a chunk after `tail`, its episode's last row so far. Returns the new tail."""
@@ -50,6 +56,7 @@ class Storage:
             rows["back"][0] = self._arrays["ahead"][tail % self.capacity] = self.end - tail
 
         count = len(rows["reward"])
+        self._copy_held(before=self.end + count - self.capacity)
         kept = min(count, self.capacity)
         slots = np.arange(self.end + count - kept, self.end + count) % self.capacity
         self.steps += kept - 1 + int(rows["back"][0] > 0)
@@ -58,11 +65,6 @@ class Storage:
             column[slots] = rows[name][-kept:]
         self.end += count
         return self.end - 1
-
-    def truncate(self, tail: int | None) -> None:
-        """Ends an open episode at the row that it has reached."""
-        if tail is not None and tail >= self.start:
-            self._arrays["truncated"][tail % self.capacity] = True
 
     def read(self, name: str, positions: np.ndarray) -> np.ndarray:
         return self._arrays[name][positions % self.capacity]
@@ -74,10 +76,40 @@ class Storage:
         rows = self._rows[group][torch.from_numpy(positions % self.capacity)]
         return {name: column.numpy() for name, column in rows.items()}
 
-    def export(self, start: int, end: int) -> Arrays:
-        """Every column of the rows at these positions."""
-        positions = np.arange(start, end)
-        return {name: self.read(name, positions) for name in self._arrays}
+    def hold(self, segments: Iterable[range]) -> None:
+        """Keeps these rows for `export`, even if the ring overtakes them first."""
+        with self._holding:
+            self._held = dict.fromkeys(segments)
+
+    def export(self, segment: range) -> Arrays:
+        """The rows of a held segment, once."""
+        with self._holding:
+            return self._held.pop(segment) or self._copy(segment)
+
+    def reopen(self, start: int, end: int) -> None:
+        """Makes an empty ring go on from these positions. `load` then fills them."""
+        self._floor, self.end = start, end
+
+    def load(self, position: int, rows: Arrays) -> None:
+        """Takes exported rows back, oldest first. A smaller ring keeps the newest."""
+        positions = position + np.arange(len(rows["back"]))
+        live = positions >= self.start
+        for name, column in rows.items():
+            self._arrays[name][positions[live] % self.capacity] = column[live]
+        linked = (rows["back"] > 0) & (positions - rows["back"] >= self.start)
+        back = rows["back"][linked]
+        self._arrays["ahead"][(positions[linked] - back) % self.capacity] = back
+        self.steps += len(back)
+
+    def _copy_held(self, before: int) -> None:
+        with self._holding:
+            for segment, rows in self._held.items():
+                if rows is None and segment.start < before:
+                    self._held[segment] = self._copy(segment)
+
+    def _copy(self, segment: range) -> Arrays:
+        positions = np.arange(segment.start, segment.stop)
+        return {name: self.read(name, positions) for name in self._arrays if name != "ahead"}
 
 
 def _as_rows(chunk: Chunk) -> Arrays:

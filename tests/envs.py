@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -15,12 +16,13 @@ class Counting(gym.Env):
 
     Environment `index` ends after `lengths[index % len(lengths)]` steps: by termination in even
     episodes and by time limit in odd ones. It reuses one array, as some simulators do.
+    It notes (index, episode, length) of each episode that ends in the file `log`.
     """
 
-    def __init__(self, index, lengths=(1, 3, 20, 50), delay=0.0):
+    def __init__(self, index, lengths=(1, 3, 20, 50), delay=0.0, log=None):
         self.observation_space = Box(-np.inf, np.inf, (5,), np.float64)
         self.action_space = Box(-1, 1, (1,), np.float64)
-        self.length, self.delay = lengths[index % len(lengths)], delay
+        self.length, self.delay, self.log = lengths[index % len(lengths)], delay, log
         self.obs = np.array([index, -1, 0, 0, 0], float)
 
     def reset(self, *, seed=None, options=None):
@@ -33,20 +35,38 @@ class Counting(gym.Env):
         self.obs[TIME] += 1
         self.obs[ACTION] = action[0]
         ended, even = self.obs[TIME] == self.length, self.obs[EPISODE] % 2 == 0
+        if ended and self.log:
+            with Path(self.log).open("a") as file:
+                file.write("{} {} {}\n".format(*self.obs))
         return self.obs, self.obs[TIME], ended and even, ended and not even, {"mixed": object()}
+
+
+def is_due(once):
+    """`once` names a file that makes a fault strike one time, in whichever process comes first."""
+    try:
+        if once:
+            Path(once).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 class Faulty(Counting):
     """Fails at step `at` of its life, or at every step from there on."""
 
-    def __init__(self, index, how="raise", at=3, always=False):
+    def __init__(self, index, how="raise", at=3, always=False, once=None):
         super().__init__(index, lengths=(10,))
         self.how, self.at, self.always, self.calls = how, at, always, 0
+        self.once = once
 
     def step(self, action):
         self.calls += 1
         obs, reward, *rest = super().step(action)
+        if self.calls == self.at and not is_due(self.once):
+            self.at = np.inf
         if self.calls == self.at or (self.always and self.calls > self.at):
+            if self.how == "hang":
+                time.sleep(3600)
             if self.how == "raise":
                 raise ArithmeticError("the physics blew up")
             if self.how == "exit":

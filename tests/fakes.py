@@ -9,7 +9,7 @@ import torch
 from planfleet.common.messages import Chunk, Stream
 from planfleet.common.protocols import Algorithm, Batch, DataNeeds, Decision
 from planfleet.common.specs import ActionSpec, ArraySpec, TaskSpec
-from tests.envs import ACTION, EPISODE, INDEX, TIME
+from tests.envs import ACTION, EPISODE, INDEX, TIME, is_due
 
 UNIT = 2.0**-20
 """The fake policy's action is its weights' version in this unit, which floats hold exactly."""
@@ -45,7 +45,7 @@ class FakeUpdater:
         self.gpus = os.environ.get("CUDA_VISIBLE_DEVICES") or "-1"
 
     def update(self, batch):
-        if self.version == self.config.raise_at:
+        if self.version == self.config.raise_at and is_due(self.config.once):
             raise ZeroDivisionError("the loss blew up")
         stacks, mask = batch.obs["state"], batch.mask
         before, after = stacks[:-1, :, -1], stacks[1:, :, -1]
@@ -68,14 +68,20 @@ class FakeUpdater:
         gpu = torch.tensor(int(self.gpus))
         return {"version": self.version, "one_step_episodes": self.one_step_episodes, "gpu": gpu}
 
+    def load_state(self, state):
+        self.version, self.one_step_episodes = state["version"], state["one_step_episodes"]
+
 
 class Fake(Algorithm):
     presets: ClassVar = {"cpu": {"steps": 1000}, "gpu": {"steps": 1000}}
     cpu_preset: ClassVar = "cpu"
     gpu_preset: ClassVar = "gpu"
+    fixed_keys: ClassVar = ("width",)
 
     raise_at: int = -1
     nan_at: int = -1
+    once: str | None = None
+    width: int = 1
 
     def data_needs(self, spec):
         seen = ArraySpec(shape=(spec.frame_stack, *spec.obs["state"].shape), dtype="float32")

@@ -1,8 +1,11 @@
 """A batch of environments, each with its own clock."""
 
+import contextlib
+import ctypes
 import os
 import signal
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,8 +14,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from planfleet.actors.envs.guard import GuardedEnv, Spaces
 from planfleet.actors.envs.tasks import Task
+from planfleet.common.errors import ProcessLost
 from planfleet.common.reports import log
 from planfleet.common.specs import Arrays, TaskSpec
+
+_PR_SET_PDEATHSIG = 1
 
 
 class Outcome(NamedTuple):
@@ -45,11 +51,13 @@ class EnvBatch:
             self._envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self.obs, _ = self._envs.reset(seed=list(seeds))  # type: ignore[arg-type]
+        with self._watching():
+            self.obs, _ = self._envs.reset(seed=list(seeds))  # type: ignore[arg-type]
         self.is_first = np.ones(self.size, bool)
 
     def step(self, action: np.ndarray) -> Outcome:
-        self.obs, reward, terminated, truncated, info = self._envs.step(action)
+        with self._watching():
+            self.obs, reward, terminated, truncated, info = self._envs.step(action)
         self.is_first = terminated | truncated
         reached, dropped = self.obs, np.zeros(self.size, bool)
         if self.is_first.any():
@@ -68,6 +76,16 @@ class EnvBatch:
     def close(self) -> None:
         self._envs.close()
 
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        """The guard catches an environment's own errors, so these come from a pipe to it."""
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(Exception):
+                self._envs.close(terminate=True)
+            raise ProcessLost("an environment's process died.") from None
+
 
 def _in_child(parent: int, task: Task, spec: TaskSpec, index: int) -> Spaces:
     """Gymnasium also builds one in the parent, for its spaces. That one needs no simulator."""
@@ -75,4 +93,6 @@ def _in_child(parent: int, task: Task, spec: TaskSpec, index: int) -> Spaces:
         return Spaces(spec)
     for number in (signal.SIGINT, signal.SIGHUP):  # The parent decides when to stop.
         signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":  # A hung simulator must not outlive the actor that is replaced.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     return GuardedEnv(task, spec, index)

@@ -60,6 +60,8 @@ class GuardedEnv(Spaces):
     def step(self, action: np.ndarray) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         total = 0.0
         try:
+            if not np.isfinite(action).all():
+                raise ValueError("the policy's action is not finite")
             for _ in range(self._task.config.action_repeat):
                 # The environment gets a copy, as it may change the action in place.
                 obs, reward, terminated, truncated, _info = self._env.step(action.copy())

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import math
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from planfleet.actors.config import EnvConfig
 from planfleet.actors.envs import control_suite
+from planfleet.actors.envs.parcel import Parcel
 from planfleet.common.errors import InputError, nearest
 
 AnyEnv = gym.Env[Any, Any]
@@ -37,6 +39,8 @@ class Task:
     """Where the user's own modules are looked for."""
     registration: EnvSpec | None
     """A Gymnasium id may be registered in this process alone, so its entry travels along."""
+    parcel: Parcel | None = None
+    """The user's code, for nodes that lack it. It takes the place of `folder`."""
 
     @classmethod
     def find(cls, name: str, config: EnvConfig) -> "Task":
@@ -48,8 +52,12 @@ class Task:
 
     def build(self, index: int) -> AnyEnv:
         """The environment as its author wrote it, without action repeat or `env.max_steps`."""
-        if str(self.folder) not in sys.path:
-            sys.path.insert(0, str(self.folder))
+        folder = self.folder
+        if self.parcel is not None:
+            folder = self.parcel.unpack()
+            os.chdir(folder)  # So that it finds its own files, such as a robot's model.
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
         kwargs: dict[str, Any] = dict(self.config.kwargs)
         own_limit = self.config.max_steps is not None
         source = self._import() if is_import_path(self.name) else self.registration

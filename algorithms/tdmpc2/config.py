@@ -63,6 +63,9 @@ class TDMPC2(Algorithm):
     cpu_preset: ClassVar[str] = "small"
     gpu_preset: ClassVar[str] = "5m"
     acting_keys: ClassVar[tuple[str, ...]] = ("plan", *_PLANNER_KEYS)
+    fixed_keys: ClassVar[tuple[str, ...]] = (
+        *("encoder_width", "encoder_depth", "hidden_width", "latent_width", "q_heads", "bins"),
+    )
 
     encoder_width: PositiveInt = 256
     """Width of the encoder's hidden layers."""

@@ -1,6 +1,7 @@
 """One TD-MPC2 update: the world model, then the policy, then the target Q."""
 
 import copy
+import zlib
 
 import torch
 from torch import nn
@@ -65,7 +66,8 @@ class TDMPC2Updater:
         )
         metrics["loss/policy"] = loss.detach().clone()
         metrics["learner/entropy"] = entropy.clone()
-        metrics["learner/q_scale"] = self.q_scale = q_scale.detach().clone()
+        self.q_scale = torch.where(q_scale.isfinite(), q_scale.detach(), self.q_scale)
+        metrics["learner/q_scale"] = self.q_scale
         metrics["learner/policy_grad_norm"] = self._policy_adam.minimize(loss)
 
         with torch.no_grad():
@@ -94,7 +96,11 @@ class TDMPC2Updater:
         self._model_adam.load_state(under("adam/"))
         self._policy_adam.load_state(under("adam/"))
         self.q_scale = state["q_scale"].to(self._device)
-        self._generator.set_state(state["generator"].cpu())
+        random = state["generator"].cpu()
+        if random.shape == self._generator.get_state().shape:
+            self._generator.set_state(random)
+        else:  # Saved on another kind of device.
+            self._generator.manual_seed(zlib.crc32(random.numpy().tobytes()))
 
     def _parameters(self, *parts: str) -> dict[str, nn.Parameter]:
         named = self.model.named_parameters()

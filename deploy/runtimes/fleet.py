@@ -1,24 +1,91 @@
 """What the supervisor needs from a runtime."""
 
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+from __future__ import annotations
 
-from planfleet.common.messages import Weights
-from planfleet.common.reports import Report
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from planfleet.common.errors import RunError
+from planfleet.common.messages import Cut, Weights
+from planfleet.common.reports import ReplayReport, Report
 from planfleet.common.specs import Arrays
+
+if TYPE_CHECKING:
+    from planfleet.deploy.blueprint import Blueprint
+
+LEARNER, REPLAY, EVALUATOR = "learner", "replay server", "evaluator"
+
+
+def actor_name(number: int) -> str:
+    return f"actor {number}"
+
+
+def titled(role: str) -> str:
+    return f"The {role}" if role in (LEARNER, REPLAY, EVALUATOR) else role.capitalize()
+
+
+class RoleFailure(RunError):
+    """`raised` tells an exception in the role's code from a process that died or fell silent."""
+
+    def __init__(self, role: str, cause: str, raised: bool) -> None:
+        super().__init__(f"{titled(role)} failed: {cause}")
+        self.role, self.cause, self.raised = role, cause, raised
+        self.delivered = False
+        """Of an actor: replay holds steps of its making."""
+
+    def __reduce__(self) -> tuple[type[RunError], tuple[str]]:
+        return RunError, (str(self),)
+
+
+Event = Report | RoleFailure
+
+
+class LearnerState(NamedTuple):
+    updates: int
+    fetch: Callable[[], Arrays | None]
+    """Any thread may call it, later."""
+
+
+class Post(NamedTuple):
+    """Where a role is, and what it is doing."""
+
+    role: str
+    phase: str
+    """`waiting` for a node, `starting`, `working` or `leaving`."""
+    node: str | None
+    pid: int | None
 
 
 class Fleet(Protocol):
-    """A run's roles. Any method raises `RunError`, or `InputError`, for a role that failed."""
+    """A run's roles, started afresh or from a checkpoint.
+
+    The fleet outlives an actor or the evaluator, whose failure is an event. If the learner or
+    replay fails, any method may raise `RoleFailure`.
+    """
 
     @property
-    def actors_alive(self) -> int: ...
+    def ready(self) -> bool:
+        """All roles are up, and work has begun."""
 
-    def start(self) -> bool:
-        """Waits a moment for the roles to come up. Returns whether all have."""
+    @property
+    def actors(self) -> Collection[int]:
+        """The numbers in use. One is free again once its actor has failed or left."""
 
-    def advance(self) -> Iterable[Report]:
-        """Lets the roles work for a moment."""
+    def posts(self) -> list[Post]: ...
+
+    def advance(self) -> Iterable[Event]:
+        """Lets the roles start, or work, for a moment."""
+
+    def hire(self, number: int, incarnation: int) -> None: ...
+
+    def dismiss(self, number: int) -> None:
+        """The actor hands over its last steps, and leaves."""
+
+    def hire_evaluator(self) -> None:
+        """Does nothing if there is one."""
+
+    def follow(self, blueprint: Blueprint) -> None:
+        """Takes the plan for another number of actors."""
 
     def weights(self) -> Weights:
         """The newest that were published."""
@@ -26,12 +93,15 @@ class Fleet(Protocol):
     def evaluate(self, weights: Weights, seed: int) -> None:
         """Starts an evaluation, in place of any other. `advance` returns the result."""
 
-    def halt(self) -> list[Report]:
-        """Ends training for good, with every step stored and the last weights published."""
+    def learner_state(self) -> LearnerState: ...
 
-    def learner_state(self) -> Arrays: ...
+    def cut(self, saved_until: int) -> tuple[list[ReplayReport], Cut, list[range]]:
+        """The reports up to the cut, the cut, and the segments that `export` now gives."""
 
-    def replay_segments(self) -> Iterator[tuple[int, Arrays]]:
-        """Replay's rows, oldest first, in pieces, each with the position of its first row."""
+    def export(self, segment: range) -> Arrays:
+        """Any thread may call it."""
+
+    def halt(self) -> list[Event]:
+        """Ends training for good, with every step stored. It works without the learner too."""
 
     def close(self) -> None: ...

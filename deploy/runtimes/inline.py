@@ -1,125 +1,219 @@
 """Every role in turn in this process. Nothing depends on the clock, so a run repeats exactly."""
 
 import contextlib
+import os
+import socket
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from planfleet.actors.actor import Actor
 from planfleet.actors.evaluator import Evaluator
-from planfleet.common.errors import InputError, RunError
-from planfleet.common.messages import Permit, Weights
+from planfleet.common.errors import InputError, ProcessLost, RunError
+from planfleet.common.messages import Cut, Permit, Weights
 from planfleet.common.process import choose_compute
 from planfleet.common.protocols import Compute
-from planfleet.common.reports import Evaluation, Report
+from planfleet.common.reports import Evaluation, ReplayReport
 from planfleet.common.specs import Arrays
 from planfleet.deploy.blueprint import Blueprint
-from planfleet.deploy.placement import Seat
+from planfleet.deploy.runtimes.fleet import (
+    EVALUATOR,
+    LEARNER,
+    REPLAY,
+    Event,
+    LearnerState,
+    Post,
+    RoleFailure,
+    actor_name,
+)
+from planfleet.deploy.seating import Seat
+from planfleet.deploy.store.checkpoint import Checkpoint
 
 _UPDATES_PER_TURN = 4
 
 
 class InlineFleet:
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, checkpoint: Checkpoint | None) -> None:
         self._blueprint = blueprint
-        self._actors: list[Actor] = []
+        self._actors: dict[int, Actor] = {}
         self._evaluator: Evaluator | None = None
         self._evaluation: Iterator[Evaluation | None] | None = None
         self._turn = -1
         self._permit = Permit(steps=0, random=True)
-        self._learned_last = self._halted = False
+        self._learned_last = self._halted = self.ready = False
+        self._learner_failure: RoleFailure | None = None
+        self._events: list[Event] = []
+        with _blame(REPLAY):
+            self._replay = blueprint.replay()()
+            if checkpoint is not None:
+                self._replay.restore(checkpoint.manifest.cut, checkpoint.manifest.updates)
+                for position, rows in checkpoint.segments():
+                    self._replay.load(position, rows)
+        with _blame(LEARNER):
+            self._learner = blueprint.learner()(_compute(blueprint.placement.learner))
+            if checkpoint is not None and (state := checkpoint.learner_state()):
+                self._learner.restore(checkpoint.manifest.updates, state)
+            self._weights = self._learner.weights()
 
     @property
-    def actors_alive(self) -> int:
-        return len(self._actors)
+    def actors(self) -> Collection[int]:
+        return self._actors
 
-    def start(self) -> bool:
-        blueprint, placement = self._blueprint, self._blueprint.placement
-        with _blame("Starting the run"):
-            self._replay = blueprint.replay()()
-            self._learner = blueprint.learner()(_compute(placement.learner))
-            self._weights = self._learner.weights()
-            for number in range(blueprint.config.actors.count):
-                self._actors.append(blueprint.actor(number)(_compute(placement.actor)))
-            if blueprint.config.eval.episodes:
-                self._evaluator = blueprint.evaluator()(_compute(placement.evaluator))
-        return True
+    def posts(self) -> list[Post]:
+        roles = [LEARNER, REPLAY, *map(actor_name, sorted(self._actors))]
+        roles += [EVALUATOR] * (self._evaluator is not None)
+        return [Post(role, "working", socket.gethostname(), os.getpid()) for role in roles]
 
-    def advance(self) -> list[Report]:
-        if self._evaluation is not None:
-            with _blame("The evaluator"):
-                result = next(self._evaluation)
-            if result is None:
-                return []
-            self._evaluation = None
-            return [result]
-        if self._halted:
-            return []
-        if self._learner.has_batch or (not self._permit.steps and self._learner_is_next()):
-            return self._learn()
-        return self._act()
+    def advance(self) -> list[Event]:
+        if self._events:
+            pass
+        elif not self.ready:
+            self.ready = True
+        elif self._evaluation is not None:
+            self._examine(self._evaluation)
+        elif self._halted:
+            pass
+        elif self._learner.has_batch or (not self._permit.steps and self._learner_is_next()):
+            self._learn()
+        elif self._permit.steps or self._replay.pacer.may_act():
+            self._act()
+        else:
+            self._events.append(self._replay.report())
+        return self._take_events()
+
+    def hire(self, number: int, incarnation: int) -> None:
+        make = self._blueprint.actor(number, incarnation)
+        try:
+            with _blame(actor_name(number)):
+                self._actors[number] = make(_compute(self._blueprint.placement.actor))
+        except RoleFailure as failure:
+            self._events.append(failure)
+
+    def dismiss(self, number: int) -> None:
+        self._let_go(self._actors[number])
+
+    def hire_evaluator(self) -> None:
+        make, seat = self._blueprint.evaluator(), self._blueprint.placement.evaluator
+        try:
+            with _blame(EVALUATOR):
+                self._evaluator = self._evaluator or make(_compute(seat))
+        except RoleFailure as failure:
+            self._events.append(failure)
+
+    def follow(self, blueprint: Blueprint) -> None:
+        self._blueprint, self._replay.pacer.schedule = blueprint, blueprint.schedule
 
     def weights(self) -> Weights:
         if self._learner.updates > self._weights.version:
-            self._weights = self._learner.weights()
+            with self._using_learner():
+                self._weights = self._learner.weights()
         return self._weights
 
     def evaluate(self, weights: Weights, seed: int) -> None:
-        assert self._evaluator is not None
-        self._evaluation = self._evaluator.stepwise(weights, seed)
+        self.hire_evaluator()
+        if self._evaluator is not None:
+            self._evaluation = self._evaluator.stepwise(weights, seed)
 
-    def halt(self) -> list[Report]:
+    def learner_state(self) -> LearnerState:
+        with self._using_learner():
+            state = self._learner.state()
+        return LearnerState(self._learner.updates, lambda: state)
+
+    def cut(self, saved_until: int) -> tuple[list[ReplayReport], Cut, list[range]]:
+        earlier = [event for event in self._events if isinstance(event, ReplayReport)]
+        self._events = [event for event in self._events if not isinstance(event, ReplayReport)]
+        return [*earlier, self._replay.report()], *self._replay.cut(saved_until)
+
+    def export(self, segment: range) -> Arrays:
+        return self._replay.export(segment)
+
+    def halt(self) -> list[Event]:
         self._halted = True
-        for actor in self._actors:
-            self._replay.push(actor.number, actor.flush())
-        return [self._replay.report()]
-
-    def learner_state(self) -> Arrays:
-        return self._learner.state()
-
-    def replay_segments(self) -> Iterator[tuple[int, Arrays]]:
-        for start, end in self._replay.segments():
-            yield start, self._replay.export(start, end)
+        for actor in self._actors.values():
+            self._hand_over(actor)
+        return self._take_events()
 
     def close(self) -> None:
-        for role in filter(None, [*self._actors, self._evaluator]):
-            with contextlib.suppress(Exception):  # The run's own outcome matters more.
-                role.close()
+        for role in filter(None, [*self._actors.values(), self._evaluator]):
+            _close(role)
+
+    def _take_events(self) -> list[Event]:
+        events, self._events = self._events, []
+        return events
+
+    def _examine(self, evaluation: Iterator[Evaluation | None]) -> None:
+        result: Event | None
+        try:
+            with _blame(EVALUATOR):
+                result = next(evaluation)
+        except RoleFailure as failure:
+            assert self._evaluator is not None
+            _close(self._evaluator)
+            self._evaluator, result = None, failure
+        if result is not None:
+            self._evaluation = None
+            self._events.append(result)
 
     def _learner_is_next(self) -> bool:
         """With pacing it takes all that it is owed, and without it one bundle for each permit."""
         if self._blueprint.config.updates_per_step == "free" and self._learned_last:
             return False
-        return self._replay.pacer.may_update()
+        return self._replay.may_sample()
 
-    def _learn(self) -> list[Report]:
+    def _learn(self) -> None:
         learner, self._learned_last = self._learner, True
-        with _blame("The learner"), contextlib.ExitStack() as waits:
-            for actor in self._actors:
+        with self._using_learner(), contextlib.ExitStack() as waits:
+            for actor in self._actors.values():
                 waits.enter_context(actor.waiting.running())
             if not learner.has_batch:
                 learner.receive(self._replay.sample())
             for _ in range(_UPDATES_PER_TURN):
                 if learner.has_batch:
                     learner.update()
-        return [learner.report()]
+            self._events.append(learner.report())
 
-    def _act(self) -> list[Report]:
+    def _act(self) -> None:
         self._learned_last = False
         if not self._permit.steps:
-            self._turn = (self._turn + 1) % len(self._actors)
+            self._turn = min((n for n in self._actors if n > self._turn), default=min(self._actors))
             self._permit = self._replay.pacer.permit(self._turn)
         actor, (steps, random) = self._actors[self._turn], self._permit
         weights = None if random else self.weights()
-        with _blame(f"Actor {actor.number}"), self._learner.waiting.running():
-            if weights is not None and actor.controller.version != weights.version:
-                actor.controller.load(weights)
-            actor.step(random)
+        try:
+            with _blame(actor_name(actor.number)), self._learner.waiting.running():
+                if weights is not None and actor.controller.version != weights.version:
+                    actor.controller.load(weights)
+                actor.step(random)
+        except RoleFailure as failure:
+            failure.delivered = self._let_go(actor)
+            self._events.append(failure)
+            return
         self._permit = Permit(steps - 1, random)
-        if self._permit.steps:
-            return []
+        if not self._permit.steps:
+            self._hand_over(actor)
+
+    def _hand_over(self, actor: Actor) -> None:
         self._replay.push(actor.number, actor.flush())
-        return [actor.report(), self._replay.report()]
+        self._events += [actor.report(), self._replay.report()]
+
+    def _let_go(self, actor: Actor) -> bool:
+        self._hand_over(actor)
+        _close(self._actors.pop(actor.number))
+        if actor.number == self._turn:
+            self._permit = Permit(steps=0, random=True)
+        return self._replay.retire(actor.number, actor.incarnation)
+
+    @contextlib.contextmanager
+    def _using_learner(self) -> Iterator[None]:
+        """One that has failed may be halfway through an update, and is not asked again."""
+        if self._learner_failure is not None:
+            raise self._learner_failure
+        try:
+            with _blame(LEARNER):
+                yield
+        except RoleFailure as failure:
+            self._learner_failure = failure
+            raise
 
 
 def _compute(seat: Seat) -> Compute:
@@ -129,6 +223,11 @@ def _compute(seat: Seat) -> Compute:
     return replace(compute, compile=False) if on_cpu and compute.compile == "auto" else compute
 
 
+def _close(role: Actor | Evaluator) -> None:
+    with contextlib.suppress(Exception):  # The run's own outcome matters more.
+        role.close()
+
+
 @contextlib.contextmanager
 def _blame(role: str) -> Iterator[None]:
     try:
@@ -136,6 +235,6 @@ def _blame(role: str) -> Iterator[None]:
     except InputError:
         raise
     except RunError as error:
-        raise RunError(f"{role} failed: {error}") from error
+        raise RoleFailure(role, str(error), not isinstance(error, ProcessLost)) from error
     except Exception as error:
-        raise RunError(f"{role} failed:\n{traceback.format_exc().rstrip()}") from error
+        raise RoleFailure(role, traceback.format_exc().rstrip(), raised=True) from error

@@ -2,166 +2,273 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 import ray
-from ray.actor import ActorHandle
-from ray.exceptions import RayError, RayTaskError
 
 from planfleet.actors.remote import RemoteActor, RemoteEvaluator
-from planfleet.common.errors import InputError, RunError
-from planfleet.common.messages import Weights
-from planfleet.common.reports import Evaluation, Report, log
+from planfleet.common.messages import Cut, Weights
+from planfleet.common.reports import ReplayReport, log
 from planfleet.common.specs import Arrays
+from planfleet.deploy import seating
 from planfleet.deploy.blueprint import Blueprint
-from planfleet.deploy.placement import Seat
+from planfleet.deploy.hardware import Node
+from planfleet.deploy.runtimes.fleet import (
+    EVALUATOR,
+    LEARNER,
+    REPLAY,
+    Event,
+    LearnerState,
+    Post,
+    RoleFailure,
+    actor_name,
+    titled,
+)
+from planfleet.deploy.runtimes.ray_worker import LONG_SECONDS, POLL_SECONDS, LostContact, Worker
+from planfleet.deploy.signals import StopRequest
+from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.learner.remote import RemoteLearner
 from planfleet.replay.remote import RemoteReplay
 
-_WORK_SECONDS = 0.25
-_PATIENCE_SECONDS = 10.0
+_REPLAY_SECONDS = 120.0
+_LEAVING_SECONDS = 10.0
 """How long an environment may take to finish its step and close, at the end of a run."""
-_SLOW_START_SECONDS = 60.0
-
-
-class _Role(NamedTuple):
-    name: str
-    handle: ActorHandle
 
 
 class RayFleet:
-    def __init__(self, blueprint: Blueprint) -> None:
-        config, placement = blueprint.config, blueprint.placement
-        # Every actor keeps one call open, and must not queue behind the others.
-        replay = ray.remote(num_cpus=0, max_concurrency=2 * config.actors.count + 16)(RemoteReplay)
-        self._replay = _Role("The replay server", replay.remote(blueprint.replay()))
-        server = self._replay.handle
-        self._roles = [self._replay]
-        self._starting = {server.__ray_ready__.remote(): self._replay}
-
-        def spawn(name: str, cls: type, seat: Seat, *arguments: Any) -> _Role:
-            options = {
-                "num_cpus": seat.cpus,
-                "num_gpus": seat.gpus,
-                "resources": {**seat.resources},
-            }
-            role = _Role(name, ray.remote(**options)(cls).remote(seat.setup))
-            self._roles.append(role)
-            self._starting[role.handle.start.remote(*arguments)] = role
-            return role
-
-        self._learner = spawn(
-            "The learner", RemoteLearner, placement.learner, blueprint.learner(), server
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        checkpoint: Checkpoint | None,
+        nodes: Callable[[], tuple[Node, ...]],
+        stop: StopRequest,
+    ) -> None:
+        self._blueprint, self._checkpoint, self._nodes, self._stop = (
+            blueprint,
+            checkpoint,
+            nodes,
+            stop,
         )
-        self._actors = [
-            spawn(f"Actor {number}", RemoteActor, placement.actor, blueprint.actor(number), server)
-            for number in range(config.actors.count)
-        ]
-        self._evaluator = None
-        if config.eval.episodes:
-            self._evaluator = spawn(
-                "The evaluator", RemoteEvaluator, placement.evaluator, blueprint.evaluator()
-            )
-        self._slow_after = time.monotonic() + _SLOW_START_SECONDS
-        self._working: dict[ray.ObjectRef, _Role] = {}
+        self.ready = self._halted = False
+        self._actors: dict[int, Worker] = {}
+        self._incarnations: dict[Worker, tuple[int, int]] = {}
+        self._evaluator: Worker | None = None
+        self._exam: tuple[Weights, int] | None = None
+        self._unseated: set[Worker] = set()
+        seat = blueprint.placement.learner
+        home = seating.home(nodes(), seat)
+        self._learner = Worker(LEARNER, RemoteLearner, seat, home, True, LONG_SECONDS, stop)
+        self._replay = Worker(REPLAY, RemoteReplay, None, home, True, _REPLAY_SECONDS, stop)
+        self._learner.ask("start", blueprint.learner())
+        self._replay.ask("start", blueprint.replay())
 
     @property
-    def actors_alive(self) -> int:
-        return len(self._actors)
+    def actors(self) -> Collection[int]:
+        return self._actors
 
-    def start(self) -> bool:
-        """Work begins together, or the first actor up would collect a short run alone."""
-        for call in _finished(self._starting):
-            _result(call, self._starting.pop(call))
-        if self._starting:
-            if time.monotonic() > self._slow_after:
-                names = ", ".join(role.name.lower() for role in self._starting.values())
-                log.warning("Still waiting for %s to be placed and to start.", names)
-            return False
-        for role in [self._replay, self._learner, *self._actors]:
-            self._keep_working(role)
-        return True
+    def posts(self) -> list[Post]:
+        return [worker.post() for worker in self._workers()]
 
-    def advance(self) -> Iterator[Report]:
-        for call in _finished(self._working):
-            role = self._working.pop(call)
-            reports = _reports(call, role)
-            if not any(isinstance(report, Evaluation) for report in reports):
-                self._keep_working(role)
-            yield from reports
+    def advance(self) -> Iterator[Event]:
+        if not self._halted and (noticed := self._replay.failure or self._learner.failure):
+            raise noticed  # By the thread that saves.
+        self._give_work()
+        calls = {worker.call: worker for worker in self._workers() if worker.call is not None}
+        if calls:
+            ray.wait(list(calls), timeout=POLL_SECONDS)
+        ended = set(ray.wait(list(calls), num_returns=len(calls), timeout=0)[0] if calls else ())
+        events: list[Event] = []
+        try:
+            for call, worker in calls.items():
+                try:
+                    events += self._hear(worker) if call in ended else self._watch(worker)
+                except RoleFailure as failure:
+                    events += self._lose(worker, failure)
+            self._begin_if_up()
+            self._give_work()
+        finally:  # What was heard still counts, whatever failed after it.
+            yield from events
+
+    def hire(self, number: int, incarnation: int) -> None:
+        worker = self._seat(actor_name(number), RemoteActor, self._blueprint.placement.actor)
+        worker.ask("start", self._blueprint.actor(number, incarnation), self._replay.handle)
+        self._actors[number], self._incarnations[worker] = worker, (number, incarnation)
+
+    def dismiss(self, number: int) -> None:
+        worker = self._actors[number]
+        if worker.phase in ("working", "leaving"):
+            worker.phase = "leaving"
+        else:
+            self._remove(worker)
+
+    def hire_evaluator(self) -> None:
+        if self._evaluator is None:
+            seat = self._blueprint.placement.evaluator
+            self._evaluator = self._seat(EVALUATOR, RemoteEvaluator, seat)
+            self._evaluator.ask("start", self._blueprint.evaluator(), self._replay.handle)
+
+    def follow(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._replay.get("reschedule", blueprint.schedule)
 
     def weights(self) -> Weights:
-        [newest] = _result(self._replay.handle.newest_weights.remote(), self._replay)
-        return _result(newest, self._learner)
+        [newest] = self._replay.get("newest_weights")
+        return self._learner.wait(newest)
 
     def evaluate(self, weights: Weights, seed: int) -> None:
-        evaluator = self._evaluator
-        assert evaluator is not None
-        self._working = {
-            call: role for call, role in self._working.items() if role is not evaluator
-        }
-        self._working[evaluator.handle.begin.remote(weights, seed)] = evaluator
+        self.hire_evaluator()
+        self._exam = weights, seed
 
-    def halt(self) -> list[Report]:
+    def learner_state(self) -> LearnerState:
+        """The learner pauses only to copy its state. That stays on its node until fetched."""
+        updates, state = self._learner.handle.state.options(num_returns=2).remote()
+        return LearnerState(self._learner.wait(updates), partial(self._learner.wait, state))
+
+    def cut(self, saved_until: int) -> tuple[list[ReplayReport], Cut, list[range]]:
+        earlier = [self._replay.answer()] if self._replay.call is not None else []
+        report, cut, segments = self._replay.get("cut", saved_until)
+        return [*earlier, report], cut, segments
+
+    def export(self, segment: range) -> Arrays:
+        return self._replay.get("export", segment)
+
+    def halt(self) -> list[Event]:
         """A role that is dead or stuck must not cost the run the others' work."""
-        last = {call: role for call, role in self._working.items() if role is not self._evaluator}
-        self._working = {call: role for call, role in self._working.items() if call not in last}
-        halts = {actor.handle.halt.remote(): actor for actor in self._actors}
-        for call in ray.wait(list(halts), num_returns=len(halts), timeout=_PATIENCE_SECONDS)[1]:
-            log.warning(
-                "%s did not stop in time, and its last steps may be lost.", halts[call].name
-            )
-        # A failed learner says so again when asked for its state. Its last good weights stand.
-        with contextlib.suppress(RunError):
-            _result(self._learner.handle.publish_now.remote(), self._learner)
-        reports = []
-        for call, role in last.items():
-            if role not in self._actors or ray.wait([call], timeout=0)[0]:
-                with contextlib.suppress(RunError):
-                    reports += _reports(call, role)
-        return reports + _reports(self._replay.handle.work.remote(0), self._replay)
-
-    def learner_state(self) -> Arrays:
-        return _result(self._learner.handle.state.remote(), self._learner)
-
-    def replay_segments(self) -> Iterator[tuple[int, Arrays]]:
-        replay = self._replay
-        for start, end in _result(replay.handle.segments.remote(), replay):
-            yield start, _result(replay.handle.export.remote(start, end), replay)
+        self._halted, events = True, list[Event]()
+        for number, worker in list(self._actors.items()):
+            worker.patience = min(worker.patience, _LEAVING_SECONDS)
+            self.dismiss(number)
+        while self._actors or self._learner.call is not None:
+            events += self.advance()
+        with contextlib.suppress(RoleFailure):  # It says so again when asked for its state.
+            self._learner.get("publish_now")
+        return events
 
     def close(self) -> None:
-        if self._evaluator is not None and not self._starting:
-            ray.wait([self._evaluator.handle.close.remote()], timeout=_PATIENCE_SECONDS)
-        for role in reversed(self._roles):
-            ray.kill(role.handle)
+        """Gives environments a moment to close."""
+        closing = [
+            w for w in (*self._actors.values(), self._evaluator) if w and w.phase == "working"
+        ]
+        if calls := [worker.handle.halt.remote() for worker in closing]:
+            ray.wait(calls, num_returns=len(calls), timeout=_LEAVING_SECONDS)
+        for worker in reversed(self._workers()):
+            worker.kill()
 
-    def _keep_working(self, role: _Role) -> None:
-        self._working[role.handle.work.remote(_WORK_SECONDS)] = role
+    def _workers(self) -> list[Worker]:
+        actors = [self._actors[number] for number in sorted(self._actors)]
+        return [self._learner, self._replay, *actors, *filter(None, [self._evaluator])]
 
+    def _seat(self, role: str, cls: type, seat: seating.Seat) -> Worker:
+        """If no node has room, Ray holds it back until one has, and an autoscaler sees it wait."""
+        nodes, taken = self._nodes(), [(w.node_id, w.seat) for w in self._workers() if w.seat]
+        node = seating.least_loaded(nodes, seat, taken)
+        patience = self._blueprint.config.actors.timeout_seconds
+        worker = Worker(role, cls, seat, node, False, patience, self._stop)
+        if nodes and node is None:
+            self._unseated.add(worker)
+        return worker
 
-def _finished(calls: Iterable[ray.ObjectRef]) -> list[ray.ObjectRef]:
-    """Waits a moment for one call, and returns all that have ended by then."""
-    pending = list(calls)
-    ray.wait(pending, timeout=_WORK_SECONDS)
-    return ray.wait(pending, num_returns=len(pending), timeout=0)[0]
+    def _begin_if_up(self) -> None:
+        """Work begins together, or the first actor up would collect a short run alone."""
+        workers = [worker for worker in self._workers() if worker not in self._unseated]
+        if self.ready or any(worker.phase != "working" for worker in workers):
+            return
+        if len(self._actors) < self._blueprint.config.actors.count:
+            return
+        if (checkpoint := self._checkpoint) is not None:
+            self._replay.get("restore", checkpoint.manifest.cut, checkpoint.manifest.updates)
+            for position, rows in checkpoint.segments():
+                self._replay.get("load", position, rows)
+            if state := checkpoint.learner_state():
+                self._learner.get("restore", checkpoint.manifest.updates, state)
+        self._learner.get("connect", self._replay.handle)
+        self.ready = True
 
+    def _give_work(self) -> None:
+        for worker in self._workers() if self.ready else ():
+            if worker.call is not None or worker.failure is not None:
+                continue
+            if worker is self._replay:
+                if time.monotonic() - worker.asked_at >= POLL_SECONDS and not self._halted:
+                    worker.ask("report")
+            elif worker is self._evaluator:
+                if self._exam is not None:
+                    worker.ask("begin", *self._exam)
+                    self._exam = None
+            elif worker.phase == "leaving":
+                worker.ask("halt")
+            elif not self._halted:
+                worker.ask("work", POLL_SECONDS)
 
-def _reports(call: ray.ObjectRef, role: _Role) -> list[Report]:
-    report, notices = _result(call, role)
-    for notice in notices:
-        log.warning("%s", notice)
-    return [] if report is None else [report]
+    def _hear(self, worker: Worker) -> list[Event]:
+        result = worker.answer()
+        if worker.method == "start":
+            worker.phase = "working"
+            return []
+        if worker.method == "halt":
+            self._remove(worker)
+            return []
+        if worker.method == "report":
+            return [result]
+        report, notices = result
+        for notice in notices:
+            log.warning("%s", notice)
+        if worker is self._evaluator and self._exam is not None:
+            return []  # It has been given another.
+        if report is None:
+            worker.ask("work", POLL_SECONDS)
+            return []
+        return [report]
 
+    def _watch(self, worker: Worker) -> list[Event]:
+        try:
+            worker.watch()
+        except RoleFailure:
+            excusable = worker.phase == "working" and worker not in (self._learner, self._replay)
+            if not excusable or not self._is_paused(worker):
+                raise
+            worker.failure = None
+            worker.check_silence(worker.asked_at, max(LONG_SECONDS, worker.patience))
+        return []
 
-def _result(call: ray.ObjectRef, role: _Role) -> Any:
-    try:
-        return ray.get(call)
-    except RayError as error:
-        cause = error
-        while isinstance(cause, RayTaskError):
-            cause = cause.cause
-        if isinstance(cause, InputError):
-            raise InputError(str(cause)) from None
-        detail = f" {cause}" if isinstance(cause, RunError) else f"\n{error}"
-        raise RunError(f"{role.name} failed:{detail}") from None
+    def _is_paused(self, worker: Worker) -> bool:
+        with contextlib.suppress(RoleFailure):
+            return self._replay.get("is_paused", worker.handle._actor_id.hex())
+        return False
+
+    def _lose(self, worker: Worker, failure: RoleFailure) -> list[Event]:
+        """Once training has ended, only the evaluator is still worth replacing."""
+        worker.call = None
+        if worker in (self._learner, self._replay):
+            if isinstance(failure, LostContact):
+                self._replay.get("__ray_ready__")
+            if self._halted:
+                return []
+            raise failure
+        if isinstance(failure, LostContact) and not self._halted:
+            self._replay.get("__ray_ready__")
+            self._learner.get("__ray_ready__")
+        if failure.raised and worker.phase == "working":  # It can still hand over and close.
+            ray.wait([worker.handle.halt.remote()], timeout=_LEAVING_SECONDS)
+        leaving = worker.phase == "leaving"
+        failure.delivered = self._remove(worker)
+        if leaving and self._stop.number is None:
+            log.error(
+                "%s did not stop cleanly, and its last steps may be lost.", titled(worker.role)
+            )
+        return [] if leaving else [failure]
+
+    def _remove(self, worker: Worker) -> bool:
+        """Returns whether replay holds steps of its making."""
+        worker.kill()
+        self._unseated.discard(worker)
+        if worker is self._evaluator:
+            self._evaluator = self._exam = None
+            return False
+        number, incarnation = self._incarnations.pop(worker)
+        del self._actors[number]
+        # At the end its episodes stay open, and before the start it has none.
+        if self._halted or not self.ready:
+            return False
+        return self._replay.get("retire", number, incarnation)

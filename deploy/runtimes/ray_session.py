@@ -1,4 +1,4 @@
-"""Joins a Ray cluster, or starts a private Ray that no other host can see or hears from."""
+"""A private Ray on this machine, which no other host can see or hears from."""
 
 import contextlib
 import logging
@@ -14,8 +14,7 @@ from unittest import mock
 
 import ray
 
-from planfleet.common.errors import InputError
-from planfleet.deploy.placement import Hardware
+from planfleet.deploy.hardware import Hardware
 
 _MAX_TEMP_PATH = 35
 """Ray adds up to 68 bytes to reach its sockets, and a socket's path may have 103."""
@@ -23,15 +22,7 @@ _OWN_TOKEN = secrets.token_hex(32)
 """One for the life of the process, since Ray reads it only once."""
 
 
-def is_local(address: str | None) -> bool:
-    """Whether the run starts its own Ray. A program that has called `ray.init` keeps that one."""
-    return (
-        not ray.is_initialized()
-        and (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
-    )
-
-
-def _plain_when_piped() -> None:
+def plain_when_piped() -> None:
     """Ray colours what an environment prints, wherever that goes."""
     if not sys.stdout.isatty():
         os.environ.setdefault("RAY_COLOR_PREFIX", "0")
@@ -39,7 +30,7 @@ def _plain_when_piped() -> None:
 
 @contextlib.contextmanager
 def local_ray(hardware: Hardware) -> Iterator[None]:
-    _plain_when_piped()
+    plain_when_piped()
     environment = {
         # Despite its name, the only switch that makes all of Ray listen on loopback alone.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -79,18 +70,3 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
-
-
-@contextlib.contextmanager
-def cluster(address: str | None) -> Iterator[Hardware]:
-    with contextlib.ExitStack() as stack:
-        if not ray.is_initialized():
-            address = address or os.environ["RAY_ADDRESS"]
-            _plain_when_piped()
-            stack.callback(ray.shutdown)
-            try:
-                ray.init(address=address, logging_level=logging.ERROR)
-            except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-                raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
-        resources = ray.cluster_resources()
-        yield Hardware(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), resources)

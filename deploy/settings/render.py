@@ -8,7 +8,7 @@ from planfleet.deploy.settings.schema import RunConfig
 
 
 def render(config: RunConfig) -> str:
-    """Leaves `run_dir` out, so that the text starts a new run."""
+    """Leaves `run_dir` and `resume` out, so that the text starts a new run."""
     return "\n".join(_lines(config, "")) + "\n"
 
 
@@ -25,6 +25,6 @@ def _lines(group: Settings, indent: str) -> Iterator[str]:
         if isinstance(value, Settings):
             yield f"\n{indent}{name}:"
             yield from _lines(value, indent + "  ")
-        elif name != "run_dir":
+        elif name not in ("run_dir", "resume"):
             yield from (f"{indent}# {line}" for line in (field.description or "").splitlines())
             yield f"{indent}{name}: {shown_value(group, name)}"

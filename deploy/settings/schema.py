@@ -1,9 +1,10 @@
 """Every setting of a run."""
 
 import functools
-from typing import Annotated, Literal
+import operator
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, create_model
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, create_model
 from pydantic.fields import FieldInfo
 
 from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
@@ -17,6 +18,17 @@ from planfleet.replay.config import ReplayConfig
 class RayConfig(Settings):
     address: str | None = None
     """A running cluster. By default `RAY_ADDRESS`, or else a private Ray on this machine."""
+    ship_code: bool = True
+    """Send the folder of a `module:factory` task to a cluster's nodes."""
+    wait_seconds: NonNegativeFloat | Literal["auto"] = "auto"
+    """How long to wait for nodes that are missing. `auto`: 900 under an autoscaler, else 0."""
+
+
+class CheckpointConfig(Settings):
+    every_seconds: PositiveFloat = 60.0
+    """Time between checkpoints, and so about the most that a crash can cost."""
+    keep: PositiveInt = 3
+    """How many are kept. They share replay's files."""
 
 
 class RunConfig(Settings):
@@ -40,6 +52,8 @@ class RunConfig(Settings):
     """Stop once an evaluation's mean reaches this. Its weights become the run's policy."""
     run_dir: str | None = None
     """The run's folder. By default a new one under `runs/`."""
+    resume: Literal["auto"] | None = None
+    """`auto`: start the run in `run_dir`, go on with it, or do nothing if it has finished."""
     runtime: Literal["ray", "inline"] = "ray"
     """`inline` runs every role in turn in one process, and on a CPU repeats bit for bit."""
     compile: CompileMode = "auto"
@@ -50,12 +64,22 @@ class RunConfig(Settings):
     learner: LearnerConfig = LearnerConfig()
     replay: ReplayConfig = ReplayConfig()
     eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
     ray: RayConfig = RayConfig()
 
     @property
     def method(self) -> Algorithm:
         """The chosen algorithm's settings."""
         return getattr(self, self.algorithm)
+
+    def with_actors(self, count: int) -> "RunConfig":
+        return self.model_copy(update={"actors": self.actors.model_copy(update={"count": count})})
+
+    def fixed_values(self) -> dict[str, Any]:
+        """The settings that the networks and the stored steps depend on, by key."""
+        keys = ["algorithm", "task", "preset", "seed", "env.action_repeat", "env.frame_stack"]
+        keys += [f"{self.algorithm}.{key}" for key in self.method.fixed_keys]
+        return {key: operator.attrgetter(key)(self) for key in keys}
 
     def unused_keys(self) -> dict[str, str]:
         """Keys that have no effect with these settings, each with the reason."""
@@ -64,7 +88,8 @@ class RunConfig(Settings):
             keys = ["eval.every", "eval.envs", "eval.max_steps", "eval.kwargs"]
             unused |= dict.fromkeys(keys, "eval.episodes=0")
         if self.runtime == "inline":
-            keys = ["ray.address", "actors.cpus", "actors.resources"]
+            keys = [*fields_by_key(RayConfig, "ray.")]
+            keys += ["actors.cpus", "actors.resources", "actors.timeout_seconds"]
             unused |= dict.fromkeys(keys, "runtime=inline")
         return unused
 

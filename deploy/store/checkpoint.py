@@ -1,81 +1,126 @@
-"""Checkpoints: the learner's state and replay's rows, listed in a manifest that is written last."""
+"""Reading checkpoints: the learner's state and replay's rows, listed in a manifest."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from planfleet.common.errors import InputError
+from planfleet.common.messages import Cut
 from planfleet.common.specs import Arrays, TaskSpec
-from planfleet.deploy.store.files import read_stamped, stamp, write_atomically
+from planfleet.deploy.store.files import Damaged, read_stamped
 from planfleet.replay.episodes import join_episodes
 
 FOLDER = "checkpoints"
+MANIFEST = "manifest.json"
 VERSION = 1
 
 
-def write_checkpoint(
-    run_dir: Path,
-    counters: Mapping[str, float],
-    spec: TaskSpec,
-    learner: Arrays,
-    replay: Iterable[tuple[int, Arrays]],
-) -> None:
-    """Replay's files are named by their rows' positions, so that checkpoints can share them."""
-    root = run_dir / FOLDER
-    name = f"{counters['steps']:012d}-{counters['updates']:012d}"
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
 
-    def save(file: str, arrays: Arrays) -> dict[str, Any]:
-        data = safetensors.numpy.save(arrays, {"planfleet": stamp("checkpoint-part", VERSION, {})})
-        (root / file).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(root / file, data)
-        return {"file": file, "sha256": hashlib.sha256(data).hexdigest()}
 
-    segments = []
-    for start, rows in replay:
-        end = start + len(rows["reward"])
-        entry = save(f"replay/{start:012d}-{end:012d}.safetensors", rows)
-        segments.append(entry | {"start": start, "end": end})
-    manifest = {
-        "counters": counters,
-        "spec": spec.model_dump(),
-        "learner": save(f"{name}/learner.safetensors", learner),
-        "replay": segments,
-    }
-    write_atomically(root / name / "manifest.json", stamp("checkpoint", VERSION, manifest).encode())
+class Part(_Record):
+    file: str
+    sha256: str
+
+
+class Segment(Part):
+    start: int
+    end: int
+
+
+class Counters(BaseModel):
+    """The run's totals that neither the learner nor replay knows."""
+
+    seconds: float = 0.0
+    dropped_steps: int = 0
+    skipped_updates: int = 0
+    actor_restarts: int = 0
+    restores: int = 0
+    incarnations: int = 0
+    evaluations: int = 0
+
+
+class Manifest(_Record):
+    settings: dict[str, Any]
+    """Those that cannot change, by key."""
+    spec: TaskSpec
+    counters: Counters
+    updates: int
+    learner: Part | None
+    """None if it was lost before it was ever saved. It then starts from its seed again."""
+    cut: Cut
+    replay: list[Segment]
+
+
+def checksum(content: Any) -> str:
+    """Of a file's bytes, or of JSON values."""
+    data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()
+
+
+def folders(run_dir: Path) -> dict[int, Path]:
+    """By number, oldest first. One without a manifest was never finished."""
+    found = {path.name.partition("-")[0]: path for path in (run_dir / FOLDER).glob("*-*/")}
+    return dict(sorted((int(number), path) for number, path in found.items() if number.isdecimal()))
 
 
 class Checkpoint:
-    """A run's latest checkpoint."""
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
 
-    def __init__(self, run_dir: Path) -> None:
-        self._root = run_dir / FOLDER
-        path = max(self._root.glob("*/manifest.json"), default=None)
-        if path is None:
-            problem = "holds no checkpoint" if run_dir.is_dir() else "is not a run folder"
-            raise InputError(f"{run_dir} {problem}.")
-        self._manifest = read_stamped(path.read_bytes(), "checkpoint", VERSION, path)
-        self.spec = TaskSpec.model_validate(self._manifest["spec"])
+    @classmethod
+    def open(cls, folder: Path) -> "Checkpoint":
+        path = folder / MANIFEST
+        stamped = read_stamped(_read(path), "checkpoint", VERSION, path)
+        if stamped.get("sha256") != checksum(stamped.get("content")):
+            raise Damaged(f"{path} is damaged: it does not match its checksum.")
+        try:
+            return cls(folder, Manifest.model_validate(stamped["content"]))
+        except (KeyError, ValidationError):
+            raise Damaged(f"{path} is damaged: entries are missing.") from None
 
-    def learner_state(self) -> Arrays:
-        return self._load(self._manifest["learner"])
+    @property
+    def steps(self) -> int:
+        return self.manifest.cut.steps
+
+    def learner_state(self) -> Arrays | None:
+        part = self.manifest.learner
+        return None if part is None else safetensors.numpy.load(self.read(part))
+
+    def segments(self) -> Iterator[tuple[int, Arrays]]:
+        """Replay's rows by first position, oldest first. None links back into a lost segment."""
+        holes, reached = [], self.manifest.cut.start
+        for segment in self.manifest.replay:
+            if segment.start > reached:
+                holes.append((reached, segment.start))
+            rows, reached = safetensors.numpy.load(self.read(segment)), segment.end
+            previous = np.arange(segment.start, segment.end) - rows["back"]
+            for start, end in holes:
+                rows["back"] = rows["back"] * ((previous < start) | (previous >= end))
+            yield segment.start, rows
 
     def episodes(self) -> Iterator[dict[str, Any]]:
-        parts = [self._load(entry) for entry in self._manifest["replay"]]
-        if not parts:
-            return iter(())
-        rows = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-        return join_episodes(rows, self.spec)
+        return join_episodes(self.segments(), self.manifest.cut, self.manifest.spec)
 
-    def _load(self, entry: dict[str, Any]) -> Arrays:
-        path = self._root / entry["file"]
-        try:
-            data = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        if hashlib.sha256(data).hexdigest() != entry["sha256"]:
-            raise InputError(f"{path} is damaged: its checksum differs from the manifest's.")
-        return safetensors.numpy.load(data)
+    def read(self, part: Part) -> bytes:
+        path = self.folder.parent / part.file
+        data = _read(path)
+        if checksum(data) != part.sha256:
+            raise Damaged(f"{path} is damaged: its checksum differs from the manifest's.")
+        return data
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing.") from None
+    except OSError as error:  # It may pass, so it is no reason to go back to an older checkpoint.
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and that say what format they are in."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -8,13 +9,17 @@ from typing import Any
 from planfleet.common.errors import InputError
 
 
+class Damaged(InputError):
+    """A file is missing, cut short or changed."""
+
+
 def user_path(path: str | os.PathLike[str]) -> Path:
     """A shell leaves `~` alone after `key=`. Unlike `Path.expanduser`, this never raises."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
-    """With `durable`, the data is on the disk before the name is."""
+    """With `durable`, the data is on the disk before the name is, and both when this returns."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -25,6 +30,16 @@ def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the names in it outlast a power cut, where the file system can."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):
+        os.fsync(descriptor)
+    os.close(descriptor)
 
 
 def stamp(kind: str, version: int, content: dict[str, Any]) -> str:
@@ -41,7 +56,7 @@ def read_stamped(text: str | bytes, kind: str, newest: int, path: Path) -> dict[
         or content.get("format") != f"planfleet-{kind}"
         or not isinstance(content.get("version"), int)
     ):
-        raise InputError(f"{path} is damaged, or is not a planfleet {kind}.")
+        raise Damaged(f"{path} is damaged, or is not a planfleet {kind}.")
     if content["version"] > newest:
         raise InputError(
             f"{path} is a {kind} of format version {content['version']}, and this planfleet reads "

@@ -1,41 +1,110 @@
 """Scalars, written to TensorBoard's event file and to `metrics.jsonl`."""
 
+import io
 import json
 import math
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from planfleet.deploy.store.files import write_atomically
 
 NAME = "metrics.jsonl"
+_EVENTS = "events.out.tfevents."
+
+
+class _Appender(io.BytesIO):
+    """Keeps what a full disk would not take, for the next try.
+
+    TensorBoard's own writer has a thread that a full disk ends for good.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+
+    def drain(self) -> None:
+        with self.path.open("ab", buffering=0) as file:
+            while data := self.getvalue():
+                written = file.write(data)
+                self.seek(0)
+                self.truncate()
+                self.write(data[written:])
 
 
 class MetricsWriter:
-    def __init__(self, folder: Path) -> None:
-        self._lines = (folder / NAME).open("a", encoding="utf-8")
-        self._events = EventFileWriter(str(folder))
-        # TensorBoard drops later steps at each START but a run's first, so a run must have one.
+    """Goes on from `steps`. What was logged beyond that is lost work, and leaves the curves."""
+
+    def __init__(self, folder: Path, steps: int) -> None:
+        self._lines = _Appender(folder / NAME)
+        self._last_steps: dict[str, int] = {}
+        self._drop_after(steps)
+        # TensorBoard reads the files in the order of their names, whatever the hosts' clocks say.
+        stamps = [
+            re.match(r"\d*", path.name[len(_EVENTS) :]) for path in folder.glob(_EVENTS + "*")
+        ]
+        number = max(
+            [int(time.time()), *(int(stamp[0]) + 1 for stamp in stamps if stamp and stamp[0])]
+        )
+        self._events = _Appender(folder / f"{_EVENTS}{number}.planfleet")
+        self._add_event(file_version="brain.Event:2")
+        # It drops steps from here on at each START but a run's first, so every file has one.
         start = SessionLog(status=SessionLog.START)
-        self._events.add_event(Event(wall_time=time.time(), step=0, session_log=start))
+        self._add_event(step=steps + 1 if steps else 0, session_log=start)
 
     def write(self, step: int, seconds: float, scalars: Mapping[str, float]) -> None:
+        """A tag has one value at a step. Only episodes can end together."""
+        scalars = {
+            tag: value
+            for tag, value in scalars.items()
+            if step > self._last_steps.get(tag, -1) or tag.startswith("train/")
+        }
+        if not scalars:
+            return
+        self._last_steps |= dict.fromkeys(scalars, step)
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        self._events.add_event(
-            Event(wall_time=time.time(), step=step, summary=Summary(value=values))
-        )
+        self._add_event(step=step, summary=Summary(value=values))
         # JSON has no NaN.
         numbers = {tag: value if math.isfinite(value) else None for tag, value in scalars.items()}
-        self._lines.write(
-            json.dumps({"step": step, "seconds": round(seconds, 3), **numbers}) + "\n"
-        )
+        line = json.dumps({"step": step, "seconds": round(seconds, 3), **numbers})
+        self._lines.write(f"{line}\n".encode())
 
     def flush(self) -> None:
-        self._lines.flush()
-        self._events.flush()
+        self._lines.drain()
+        self._events.drain()
 
-    def close(self) -> None:
-        self._lines.close()
-        self._events.close()
+    def _add_event(self, **fields: Any) -> None:
+        RecordWriter(self._events).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+    def _drop_after(self, steps: int) -> None:
+        path, kept = self._lines.path, bytearray()
+        for line, row in _lines(path):
+            if steps and row["step"] <= steps:
+                kept += line
+                self._last_steps |= dict.fromkeys(row, row["step"])
+        if path.exists() and len(kept) < path.stat().st_size:
+            write_atomically(path, bytes(kept))
+
+
+def read_rows(folder: Path) -> Iterator[dict[str, Any]]:
+    return (row for _, row in _lines(folder / NAME))
+
+
+def _lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Leaves out a line that a crash tore."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for line in file:
+            try:
+                row = json.loads(line)
+            except ValueError:
+                continue
+            if line.endswith(b"\n") and isinstance(row, dict) and "step" in row:
+                yield line, row

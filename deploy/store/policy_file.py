@@ -14,6 +14,7 @@ from planfleet.deploy.settings.sources import Setting, from_mapping
 from planfleet.deploy.store.files import read_stamped, stamp, write_atomically
 
 NAME = "policy.safetensors"
+BEST = "best_policy.safetensors"
 VERSION = 1
 
 
@@ -21,17 +22,21 @@ class StoredPolicy(NamedTuple):
     settings: list[Setting]
     spec: TaskSpec
     weights: Weights
+    eval_return: float | None
 
 
-def write_policy(folder: Path, config: RunConfig, spec: TaskSpec, weights: Weights) -> None:
+def write_policy(
+    path: Path, config: RunConfig, spec: TaskSpec, weights: Weights, eval_return: float | None
+) -> None:
     kept = {"task", "algorithm", "preset", "env", "eval", config.algorithm}
     header = {
         "updates": weights.version,
+        "eval_return": eval_return,
         "settings": config.model_dump(include=kept),
         "spec": spec.model_dump(),
     }
     metadata = {"planfleet": stamp("policy", VERSION, header)}
-    write_atomically(folder / NAME, safetensors.numpy.save(weights.arrays, metadata))
+    write_atomically(path, safetensors.numpy.save(weights.arrays, metadata))
 
 
 def read_policy(path: Path) -> StoredPolicy:
@@ -52,4 +57,5 @@ def read_policy(path: Path) -> StoredPolicy:
         settings=from_mapping(header["settings"], origin=str(path)),
         spec=TaskSpec.model_validate(header["spec"]),
         weights=Weights(header["updates"], arrays),
+        eval_return=header["eval_return"],
     )

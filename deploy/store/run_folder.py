@@ -1,17 +1,19 @@
 """Claims a folder for a run, and keeps its summary."""
 
+import contextlib
 import itertools
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from planfleet.common.errors import InputError
 from planfleet.deploy.settings.render import render
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.store import checkpoint, metrics, policy_file
-from planfleet.deploy.store.files import stamp, user_path, write_atomically
+from planfleet.deploy.store import checkpoint, lock, metrics, policy_file
+from planfleet.deploy.store.files import Damaged, read_stamped, stamp, user_path, write_atomically
 
 CONFIG = "config.yaml"
 SUMMARY = "summary.json"
@@ -21,36 +23,71 @@ VERSION = 1
 _OWN_NAMES = (CONFIG, SUMMARY, metrics.NAME, policy_file.NAME, checkpoint.FOLDER)
 
 
+def location(run_dir: str | None) -> Path:
+    """The run's folder, or the one in which it will be made."""
+    return user_path(run_dir or "runs").absolute()
+
+
+def holds_run(folder: Path) -> bool:
+    return os.path.isfile(folder / CONFIG)  # noqa: PTH113 (never raises)
+
+
+def existing(run_dir: str | os.PathLike[str]) -> Path:
+    folder = user_path(run_dir)
+    if not holds_run(folder):
+        problem = f"it has no {CONFIG}" if os.path.exists(folder) else "it does not exist"  # noqa: PTH110
+        raise InputError(f"{folder} is not a run folder: {problem}.")
+    return folder.absolute()
+
+
 def check_usable(run_dir: str | None) -> None:
     """Makes nothing, so that input refused later leaves nothing behind."""
-    folder = user_path(run_dir or "runs").absolute()
+    folder = location(run_dir)
     try:
         taken = [name for name in _OWN_NAMES if run_dir and (folder / name).exists()]
-        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        present = next(path for path in (folder, *folder.parents) if path.exists())
     except OSError as error:
         raise InputError(f"Cannot use {folder} for the run: {error.strerror}.") from None
     if taken:
         raise InputError(
             f"run_dir={run_dir} already holds a run ({taken[0]}), which is never overwritten. "
-            "Choose another folder."
+            "Choose another folder, or add resume=auto to go on with it."
         )
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot use {folder} for the run: {existing} is not a writable folder.")
+    if not present.is_dir() or not os.access(present, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot use {folder} for the run: {present} is not a writable folder.")
 
 
-def claim(config: RunConfig) -> Path:
-    """Makes the folder and writes its settings. Of two runs that race for it, one is refused."""
+@contextlib.contextmanager
+def claim(config: RunConfig) -> Iterator[Path]:
+    """Makes the folder, locks it and writes its settings. Of two runs that race, one is refused."""
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = user_path(config.run_dir) if config.run_dir else _new_folder(config.task)
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(lock.holding(folder))
+            check_usable(str(folder))
+            write_config(folder, config)
+        except OSError as error:
+            check_usable(config.run_dir)
+            raise InputError(
+                f"Cannot make the run folder in {location(config.run_dir)}: {error.strerror}."
+            ) from None
+        yield folder.absolute()
+
+
+def write_config(folder: Path, config: RunConfig) -> None:
+    write_atomically(folder / CONFIG, render(config).encode())
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Empty if there is none to read: a crash may come before the first, or tear one."""
     try:
-        folder = user_path(config.run_dir) if config.run_dir else _new_folder(config.task)
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / CONFIG).open("x", encoding="utf-8") as file:
-            file.write(render(config))
+        summary = read_stamped((folder / SUMMARY).read_bytes(), "run", VERSION, folder / SUMMARY)
+    except (FileNotFoundError, Damaged):
+        return {}
     except OSError as error:
-        check_usable(config.run_dir)
-        raise InputError(
-            f"Cannot make the run folder {error.filename}: {error.strerror}."
-        ) from None
-    return folder.absolute()
+        raise InputError(f"Cannot read {folder / SUMMARY}: {error.strerror}.") from None
+    return {key: value for key, value in summary.items() if key not in ("format", "version")}
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:

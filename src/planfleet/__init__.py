@@ -11,12 +11,15 @@ from planfleet.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from planfleet.agent import Agent, load
-    from planfleet.api import Run, read_episodes, train
+    from planfleet.api import Run, read_episodes, resume, train
 
-__all__ = ["Agent", "InputError", "Run", "RunError", "load", "read_episodes", "train"]
+__all__ = ["Agent", "InputError", "Run", "RunError", "load", "read_episodes", "resume", "train"]
 
 # Every worker and environment process imports this package, so the rest loads on first use.
-_HOMES = {"Agent": "agent", "load": "agent", "Run": "api", "read_episodes": "api", "train": "api"}
+_HOMES = {
+    **dict.fromkeys(["Agent", "load"], "agent"),
+    **dict.fromkeys(["Run", "read_episodes", "resume", "train"], "api"),
+}
 
 
 def __getattr__(name: str) -> Any:

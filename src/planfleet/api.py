@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from planfleet.deploy.launch import launch
+from planfleet.common.errors import InputError
+from planfleet.deploy import launch
 from planfleet.deploy.settings.sources import from_file, from_mapping
-from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.deploy.store import run_folder
 from planfleet.deploy.store.files import user_path
+from planfleet.deploy.store.recovery import latest_checkpoint
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,17 @@ def train(file: str | os.PathLike[str] | None = None, /, **settings: Any) -> Run
     a checkpoint, and then raise `KeyboardInterrupt`.
     """
     from_disk = from_file(user_path(file)) if file is not None else []
-    return Run(*launch(from_disk + from_mapping(settings)))
+    return Run(*launch.launch(from_disk + from_mapping(settings)))
+
+
+def resume(run_dir: str | os.PathLike[str], /, **settings: Any) -> Run:
+    """Goes on from a run's last checkpoint, with its own settings but for those given.
+
+        planfleet.resume(run.dir, steps=100_000)
+
+    It returns at once for a run that has finished, and raises as `train` does.
+    """
+    return Run(*launch.resume(run_dir, from_mapping(settings)))
 
 
 def read_episodes(run_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
@@ -39,4 +51,7 @@ def read_episodes(run_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     Each has `obs` (T + 1 rows), `action` and `reward` (T rows) in the environment's units, and the
     flags `terminated` and `truncated`, which are both false if it was still open.
     """
-    return Checkpoint(user_path(run_dir)).episodes()
+    checkpoint = latest_checkpoint(run_folder.existing(run_dir))
+    if checkpoint is None:
+        raise InputError(f"{run_dir} holds no checkpoint yet.")
+    return checkpoint.episodes()

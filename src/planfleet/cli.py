@@ -4,10 +4,12 @@ import contextlib
 import io
 import json
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import pstdev
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +20,10 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 Words = Annotated[
     list[str] | None, typer.Argument(metavar="[FILE.yaml] [KEY=VALUE]...", show_default=False)
 ]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
+]
+RunDir = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,16 +44,62 @@ def _options(
 @app.command()
 def train(words: Words = None) -> None:
     """Train an agent. `planfleet config` shows every setting."""
-    from planfleet.deploy.launch import launch
+    from planfleet.deploy import launch
+
+    _run(launch.launch, words)
+
+
+@app.command()
+def resume(run_dir: RunDir, words: Overrides = None) -> None:
+    """Go on from a run's last checkpoint, such as: resume runs/walker steps=200k"""
+    from planfleet.deploy import launch
+
+    _run(partial(launch.resume, run_dir), words)
+
+
+def _run(start: Callable[[Any], tuple[Path, object]], words: list[str] | None) -> None:
     from planfleet.deploy.progress import say
     from planfleet.deploy.settings.sources import from_command_line
     from planfleet.deploy.signals import Interrupted
 
     try:
-        folder, _ = launch(from_command_line(words or []))
+        folder, _ = start(from_command_line(words or []))
     except Interrupted as interrupt:
         raise typer.Exit(128 + interrupt.number) from None
     say(f"The run is in {folder}")
+
+
+@app.command()
+def status(run_dir: RunDir) -> None:
+    """Show where a run stands, each of its roles, and its bottleneck."""
+    from planfleet.deploy.status import describe
+    from planfleet.deploy.store import run_folder
+
+    print(describe(run_folder.existing(run_dir)))
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # So that -1 is a number.
+def scale(run_dir: RunDir, actors: Annotated[int, typer.Argument(show_default=False)]) -> None:
+    """Set the number of actors in a live run."""
+    from planfleet.deploy.store import run_folder
+    from planfleet.deploy.store.requests import ask_to_scale
+
+    ask_to_scale(run_folder.existing(run_dir), actors)
+    print(f"The run is going to actors.count={actors}.")
+
+
+@app.command()
+def doctor(words: Words = None) -> None:
+    """Check this machine, and the cluster in RAY_ADDRESS or ray.address, and say what to mend."""
+    from planfleet.deploy.doctor import examine
+    from planfleet.deploy.settings.resolve import resolve
+    from planfleet.deploy.settings.sources import from_command_line
+
+    problems = 0
+    for finding in examine(resolve(from_command_line(words or []))):
+        print(finding, flush=True)
+        problems += finding.level == "problem"
+    raise typer.Exit(1 if problems else 0)
 
 
 @app.command()
@@ -75,9 +127,7 @@ def tasks() -> None:
 @app.command("eval")
 def evaluate(
     path: Annotated[Path, typer.Argument(help="A run folder or a policy file.")],
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
-    ] = None,
+    words: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Play episodes with a trained policy, such as: eval runs/walker eval.episodes=20"""

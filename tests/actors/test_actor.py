@@ -16,7 +16,7 @@ from tests.fakes import UNIT, Fake
 def make_actor(env="Counting", envs=4, seed=0, number=0, incarnation=0, **config):
     task = Task.find(f"tests.envs:{env}", EnvConfig(**config))
     return Actor(
-        Fake(), inspect_task(task), task, range(envs), seed, number, Compute(), incarnation
+        Fake(), inspect_task(task), task, range(envs), seed, number, incarnation, Compute()
     )
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from planfleet import InputError
-from planfleet.deploy.placement import Hardware, place
+from planfleet.deploy.hardware import Hardware
+from planfleet.deploy.placement import place
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import from_command_line
 

@@ -5,6 +5,7 @@ import pytest
 
 from planfleet.common.reports import ActorReport, LearnerReport, ReplayReport, log
 from planfleet.deploy.progress import Progress, Status, showing_notices
+from planfleet.deploy.store.checkpoint import Counters
 from planfleet.deploy.tally import Tally
 
 STATUS = Status("training", 65, 1200, 50_000, 123.45, None, 80.2, 40, 600, "learner")
@@ -38,7 +39,9 @@ def test_a_notice_that_many_roles_give_is_shown_once(capsys, monkeypatch):
     with showing_notices():
         for _ in range(3):
             log.warning("No compiler.")
-    assert capsys.readouterr().err == "note: No compiler.\n"
+        for _ in range(2):
+            log.error("An actor died.")
+    assert capsys.readouterr().err == "note: No compiler.\n" + "note: An actor died.\n" * 2
 
 
 @pytest.mark.parametrize(
@@ -46,11 +49,11 @@ def test_a_notice_that_many_roles_give_is_shown_once(capsys, monkeypatch):
     [(8, 0, "learner"), (0, 8, "actors"), (0.2, 0, "neither")],
 )
 def test_the_side_that_waits_less_is_the_bottleneck(actor_waited, learner_waited, bottleneck):
-    tally = Tally()
+    tally = Tally(Counters())
     tally.mark(-5)
     tally.add(LearnerReport(10, {}, 0))
     tally.mark(0)
-    tally.add(ReplayReport(steps=500, size=500, episodes=[], updates_due=250))
+    tally.add(ReplayReport(steps=500, size=500, episodes=[], updates_due=250, episode_count=0))
     tally.add(LearnerReport(260, {}, learner_waited))
     tally.add(ActorReport(0, 210, 0, actor_waited))
     tally.mark(10)
@@ -60,7 +63,7 @@ def test_the_side_that_waits_less_is_the_bottleneck(actor_waited, learner_waited
 
 
 def test_logged_losses_weigh_each_report_by_its_updates():
-    tally = Tally()
+    tally = Tally(Counters())
     tally.add(LearnerReport(1, {"loss/x": 10.0}, 0))
     tally.add(LearnerReport(10, {"loss/x": 0.0}, 0))
     assert tally.take_scalars()["loss/x"] == 1

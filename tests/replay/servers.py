@@ -1,5 +1,3 @@
-import numpy as np
-
 from planfleet.common.protocols import DataNeeds
 from planfleet.replay.config import ReplayConfig
 from planfleet.replay.episodes import join_episodes
@@ -15,7 +13,19 @@ def make_server(capacity=1000, window_steps=3, batch_size=64, spec=None, seed=0)
     return ReplayServer(ReplayConfig(capacity=capacity), spec or make_spec(), needs, schedule, seed)
 
 
+def saved(server, since=0):
+    cut, segments = server.cut(since)
+    return cut, [(segment.start, server.export(segment)) for segment in segments]
+
+
 def stored_episodes(server):
-    parts = [server.export(*segment) for segment in server.segments()]
-    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return list(join_episodes(rows, make_spec()))
+    cut, rows = saved(server)
+    return list(join_episodes(rows, cut, make_spec()))
+
+
+def restored(server, **options):
+    (cut, rows), copy = saved(server), make_server(**options)
+    copy.restore(cut, server.pacer.updates)
+    for segment in rows:
+        copy.load(*segment)
+    return copy

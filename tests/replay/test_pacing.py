@@ -56,3 +56,12 @@ def test_without_pacing_neither_side_waits_after_the_warm_up():
 def test_chunks_shrink_as_environments_multiply():
     sizes = [Schedule(1, 0, 1, 1, total_envs).chunk_steps for total_envs in (1, 16, 64, 1000)]
     assert sizes == [32, 32, 8, 4]
+
+
+@pytest.mark.parametrize(("earned", "ratio"), [(510, 0.5), (510, 4), (510, 0.1), (None, 4)])
+def test_after_a_restore_a_ratio_holds_only_for_new_steps(earned, ratio):
+    pacer = Pacer(Schedule(10**6, 100, ratio, envs_per_actor=1, total_envs=1))
+    pacer.restore(steps=1020, updates=500, earned=earned)
+    assert pacer.updates_due == (earned or 500)
+    pacer.steps += 100
+    assert pacer.updates_due == (earned or 500) + 100 * ratio

@@ -7,7 +7,7 @@ import pytest
 from planfleet import InputError
 from planfleet.replay.storage import Storage
 from tests.fakes import make_chunk, make_spec
-from tests.replay.servers import make_server, stored_episodes
+from tests.replay.servers import make_server, restored, saved, stored_episodes
 
 
 def times(episode):
@@ -55,6 +55,8 @@ def test_a_replaced_actors_open_episode_ends_as_truncated_and_its_late_chunks_ar
     server = make_server()
     server.push(0, [make_chunk(0, 0, 2)])
     server.push(1, [make_chunk(1, 0, 2, stream=(1, 0, 0))])
+    assert server.retire(0, incarnation=0)
+    assert not server.retire(2, incarnation=0)
     server.push(0, [make_chunk(2, 0, 2, stream=(0, 1, 0))])
     server.push(0, [make_chunk(0, 2, 2, 1)])
     episodes = stored_episodes(server)
@@ -158,3 +160,36 @@ def test_a_replay_too_small_for_one_stack_says_so():
     server.push(0, [make_chunk(0, 0, 9)])
     with pytest.raises(InputError, match=r"replay\.capacity=2 is too small"):
         server.sample()
+
+
+def filled(capacity, episodes=9):
+    server = make_server(capacity)
+    for number in range(episodes):
+        server.push(0, [make_chunk(number, 0, 10, number, terminated=True)])
+    return server
+
+
+def test_a_restored_replay_samples_what_the_original_would_have():
+    server = filled(capacity=50)
+    server.sample()
+    ours, theirs = restored(server, capacity=50, seed=7).sample(), server.sample()
+    assert (ours.obs["state"] == theirs.obs["state"]).all()
+    assert ours.task_terminates
+
+
+@pytest.mark.parametrize(("capacity", "episodes"), [(22, [7, 8]), (500, [5, 6, 7, 8])])
+def test_replay_is_restored_at_any_capacity(capacity, episodes):
+    server = restored(filled(capacity=44), capacity=capacity)
+    assert [episode["obs"][0, 0] for episode in stored_episodes(server)] == episodes
+    assert (server.report().size, server.report().steps) == (10 * len(episodes), 90)
+    server.push(0, [make_chunk(9, 0, 10, stream=(0, 1, 0))])
+    assert_contiguous(server.sample())
+
+
+def test_a_cut_brings_only_new_rows_even_if_the_ring_overtakes_them_before_they_are_saved():
+    server = filled(capacity=30, episodes=2)
+    first, _ = saved(server)
+    server.push(0, [make_chunk(2, 0, 4, 2)])
+    _, [segment] = server.cut(first.end)
+    server.push(0, [make_chunk(2, 4, 100, 3)])
+    assert server.export(segment)["obs/state"].tolist() == [[2, t] for t in range(5)]

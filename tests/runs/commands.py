@@ -5,12 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 import uuid
 
 import psutil
 
-from tests.runs.folders import summary
+from tests.runs.folders import wait_until
 
 COMMAND = [sys.executable, "-m", "planfleet"]
 
@@ -52,13 +51,18 @@ class Job:
                 self._seen.add(process)
         return [process for process in self._seen if _alive(process)]
 
-    def wait_for_updates(self, folder):
-        deadline = time.monotonic() + 300
-        while not ((folder / "summary.json").exists() and summary(folder)["updates"]):
+    def wait_until(self, folder, condition):
+        """Returns the first summary of a running run that meets the condition."""
+
+        def is_running():
             assert self.process.poll() is None, self.process.stdout.read()
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
+
+        found = wait_until(folder, condition, is_running)
         self.processes()
+        return found
+
+    def wait_for_updates(self, folder):
+        return self.wait_until(folder, lambda summary: summary["updates"])
 
     def finish(self):
         """Returns the exit status and the output, once it has left no process behind."""

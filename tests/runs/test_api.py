@@ -206,7 +206,7 @@ def test_a_damaged_foreign_or_newer_policy_is_refused(copied):
 
 
 def test_damaged_or_missing_episodes_are_refused(copied):
-    [path] = copied.glob("checkpoints/replay/*")
+    path = min(copied.glob("checkpoints/replay/*"))
     data = bytearray(path.read_bytes())
     data[-1] ^= 1
     path.write_bytes(data)

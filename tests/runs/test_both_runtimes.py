@@ -4,7 +4,6 @@ The fake updater also checks every window that it is given, and fails the run if
 """
 
 from collections import defaultdict
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,31 +11,13 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 import planfleet
-from planfleet.deploy.placement import Hardware
-from planfleet.deploy.runtimes.ray_session import local_ray
-from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.deploy.store.policy_file import read_policy
+from planfleet.deploy.store.recovery import latest_checkpoint
 from tests.envs import ACTION, DRAW, INDEX, TIME
 from tests.fakes import UNIT
 from tests.runs.folders import events, logged, summary
 
-pytestmark = pytest.mark.usefixtures("fake_algorithm")
 LENGTHS = (1, 3, 20, 50)
-
-
-@pytest.fixture(scope="module", params=["inline", "ray"])
-def runtime(request):
-    if request.param == "inline":
-        yield "inline"
-    else:
-        with local_ray(Hardware(cpus=2, gpus=0)):
-            yield "ray"
-
-
-@pytest.fixture
-def train(runtime):
-    defaults = {"algorithm": "fake", "task": "tests.envs:Counting", "eval": {"episodes": 0}}
-    return lambda **settings: planfleet.train(runtime=runtime, **defaults | settings)
 
 
 def by_environment(folder):
@@ -83,7 +64,7 @@ def test_a_run_stores_every_step_once_logs_it_exactly_and_delivers_weights(train
         )
     counts = {"status": "finished", "steps": 6000, "updates": 3000, "episodes": len(ended)}
     assert summary(run.dir).items() >= counts.items()
-    state = Checkpoint(run.dir).learner_state()
+    state = latest_checkpoint(run.dir).learner_state()
     assert state["version"] == read_policy(run.dir).weights.version == 3000
     assert state["one_step_episodes"] > 0
 
@@ -109,11 +90,17 @@ def test_a_run_stores_every_step_once_logs_it_exactly_and_delivers_weights(train
 
 
 @pytest.mark.parametrize(("ratio", "actors", "steps"), [(8, 1, 400), (0.05, 16, 8000)])
-def test_extreme_ratios_after_a_ten_step_warm_up_are_kept(train, ratio, actors, steps):
+def test_extreme_ratios_after_a_ten_step_warm_up_are_kept(train, runtime, ratio, actors, steps):
+    if runtime == "ray":  # Each takes seconds to start. `test_pacing.py` has 16 in any order.
+        actors = min(actors, 3)
     run = train(
         steps=steps, warmup_steps=10, updates_per_step=ratio, actors={"count": actors, "envs": 1}
     )
-    assert Checkpoint(run.dir).learner_state()["version"] == run.summary["updates"] == ratio * steps
+    assert (
+        latest_checkpoint(run.dir).learner_state()["version"]
+        == run.summary["updates"]
+        == ratio * steps
+    )
     assert_whole_and_in_order(by_environment(run.dir), steps)
 
 
@@ -148,29 +135,3 @@ def test_an_id_registered_in_the_driver_trains_and_dropped_steps_are_made_up_for
     run = train(task="Mine-v0", steps=400)
     assert (run.summary["dropped_steps"], run.summary["steps"]) == (4, 400)
     assert capsys.readouterr().err.count("the physics blew up") == 1
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"fake": {"raise_at": 300}}, r"(?s)The learner failed.*fakes\.py.*the loss blew up"),
-        (
-            {"task": "tests.envs:Faulty", "env": {"kwargs": {"always": True, "at": 100}}},
-            r"(?s)Actor 0 failed.*envs\.py.*the physics blew up",
-        ),
-    ],
-)
-def test_a_failed_run_names_the_root_cause_and_keeps_what_it_had(train, settings, message):
-    with pytest.raises(planfleet.RunError, match=message):
-        train(run_dir="run", **settings)
-    report = summary(Path("run"))
-    assert report["status"] == "failed"
-    assert sum(len(e["reward"]) for e in planfleet.read_episodes("run")) == report["steps"] > 0
-
-
-def test_weights_that_are_not_finite_reach_no_actor_and_no_file(train):
-    with pytest.raises(planfleet.RunError, match="diverged"):
-        train(run_dir="run", steps=10**6, fake={"nan_at": 300})
-    assert read_policy(Path("run")).weights.arrays["version"] <= 300
-    assert summary(Path("run"))["dropped_steps"] == 0
-    assert summary(Path("run"))["steps"] >= 300

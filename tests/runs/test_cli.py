@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -108,12 +109,12 @@ def test_bad_input_exits_2_in_one_line_before_ray_is_even_imported(word):
     assert not Path("runs").exists()
 
 
-def test_an_environment_that_kills_its_process_exits_1_and_leaves_no_process():
-    words = "task=tests.envs:Faulty", "env.kwargs={how: exit, at: 50}", "eval.episodes=0"
+def test_an_environment_that_always_raises_exits_1_with_its_traceback_and_leaves_no_process():
+    words = "task=tests.envs:Faulty", "env.kwargs={always: true}", "eval.episodes=0"
     with Job("train", *words, "preset=tiny", "run_dir=run") as job:
         status, output = job.finish()
     assert status == 1
-    assert "error: Actor 0 failed" in output
+    assert re.search(r"(?s)error: Actor 0 failed.*envs\.py.*the physics blew up", output)
     assert summary(Path("run"))["status"] == "failed"
 
 

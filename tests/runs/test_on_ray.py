@@ -10,9 +10,9 @@ import ray
 from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
 import planfleet
-from planfleet.deploy.placement import Hardware
+from planfleet.deploy.hardware import Hardware
 from planfleet.deploy.runtimes.ray_session import local_ray
-from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.deploy.store.recovery import latest_checkpoint
 from planfleet.replay.remote import RemoteReplay
 from tests.fakes import make_chunk, make_spec
 from tests.replay.servers import make_server
@@ -39,7 +39,7 @@ def test_roles_share_one_logical_gpu_and_of_two_the_learner_has_its_own(gpus, mo
     assert processes[0] == str(os.getpid())
     assert len(set(processes)) == 4
     [acting] = set(devices[1:])
-    learning = str(Checkpoint(run.dir).learner_state()["gpu"])
+    learning = str(latest_checkpoint(run.dir).learner_state()["gpu"])
     assert {acting, learning} == {str(gpu) for gpu in range(gpus)}
 
 
@@ -50,13 +50,14 @@ def test_three_times_the_object_store_passes_through_replay_with_flat_memory(mon
     )
     with local_ray(Hardware(cpus=2, gpus=0)):
         assert ray.cluster_resources()["object_store_memory"] == store_bytes
-        replay = ray.remote(RemoteReplay).remote(lambda: make_server(200, batch_size=1, spec=spec))
+        replay = ray.remote(RemoteReplay).remote()
+        ray.get(replay.start.remote(lambda: make_server(200, batch_size=1, spec=spec)))
         process = psutil.Process(ray.get(replay.__ray_call__.remote(lambda _: os.getpid())))
         private = []
         for sequence in range(3 * store_bytes // 2**20):
             chunk = make_chunk(0, 31 * sequence, 31, sequence)
             chunk.obs["state"] = np.ones((32, 2**13), np.float32)  # 1 MiB
-            ray.get(replay.exchange.remote(0, [chunk]))
+            ray.get(replay.exchange.remote(0, 0, [chunk]))
             ray.get(replay.sample.remote())
             memory = process.memory_info()
             private.append(memory.rss - getattr(memory, "shared", 0))

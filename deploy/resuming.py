@@ -1,0 +1,64 @@
+"""What a run goes on with: its stored settings under new ones, and its checkpoint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from planfleet.common.errors import InputError
+from planfleet.common.reports import log
+from planfleet.common.settings import DERIVED
+from planfleet.deploy.settings.dialect import to_text
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.schema import RunConfig, all_fields
+from planfleet.deploy.settings.sources import Setting, from_file
+from planfleet.deploy.store import run_folder
+from planfleet.deploy.store.checkpoint import FOLDER, Checkpoint
+from planfleet.deploy.store.recovery import latest_checkpoint
+
+
+def settings_for(folder: Path, given: Sequence[Setting]) -> list[Setting]:
+    """What was derived when the run began stays as it is, also where `auto` is given again."""
+    stored, fields = from_file(folder / run_folder.CONFIG), all_fields()
+    fixed = resolve(stored).fixed_values()
+    new = [s for s in given if s.value != "auto" or DERIVED not in fields[s.key].metadata]
+    # These choose the defaults and the keys there are, so they are compared before they are read.
+    check_unchanged(fixed, {s.key: s.value for s in new if s.key in ("algorithm", "preset")})
+    settings = [*stored, *(s for s in new if s.key != "preset"), Setting("run_dir", str(folder))]
+    check_unchanged(fixed, resolve(settings).fixed_values())
+    return settings
+
+
+def check_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
+    for key, value in now.items():
+        if before.get(key, value) != value:
+            raise InputError(
+                f"{key} cannot change in a run: it was trained with {key}={to_text(before[key])}, "
+                f"not {to_text(value)}. Start a new run for that."
+            )
+
+
+def why_finished(summary: dict[str, Any], config: RunConfig) -> str | None:
+    """None if these settings leave the run something to do."""
+    if summary.get("status") != "finished":
+        return None
+    goal, score = config.stop_at_return, summary["eval_return"]
+    if goal is not None and score is not None and score >= goal:
+        return f"it reached stop_at_return={goal:g}. To go on, raise that or set it to null"
+    if summary["steps"] >= config.steps and summary["reason"] == "steps":
+        return f"it has its {config.steps:,} steps. To go on, raise steps"
+    return None
+
+
+def checkpoint_of(folder: Path, summary: dict[str, Any], config: RunConfig) -> Checkpoint | None:
+    """None if the run never got as far as one, and so has nothing to lose by starting over."""
+    checkpoint = latest_checkpoint(folder, salvage=True)
+    if checkpoint is not None:
+        check_unchanged(checkpoint.manifest.settings, config.fixed_values())
+    elif summary.get("checkpoint_steps") is not None:
+        raise InputError(
+            f"{folder} had a checkpoint at step {summary['checkpoint_steps']}, but "
+            f"{folder / FOLDER} holds none now. Put it back, or start a new run."
+        )
+    else:
+        log.error("The run ended before its first checkpoint, so it starts from step 0.")
+    return checkpoint

@@ -1,0 +1,100 @@
+"""Where a run takes place: on this machine, or on a cluster that it joins."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Protocol
+
+from planfleet.actors.envs.tasks import Task
+from planfleet.common.specs import TaskSpec
+from planfleet.deploy import preflight
+from planfleet.deploy.hardware import Hardware, local_hardware
+from planfleet.deploy.placement import place
+from planfleet.deploy.runtimes.fleet import Fleet
+from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.signals import StopRequest
+from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.replay.config import check_fits, columns
+
+if TYPE_CHECKING:
+    from planfleet.deploy.blueprint import Blueprint
+
+
+class Site(Protocol):
+    def hardware(self) -> Hardware: ...
+
+    def may_grow(self) -> bool:
+        """Whether nodes that are missing are worth waiting for."""
+
+    def wait_for(self, config: RunConfig) -> Hardware:
+        """The hardware, once the run fits it. Raises `Shortage` if it never does."""
+
+    def inspect(self, config: RunConfig) -> tuple[Task, TaskSpec, TaskSpec]:
+        """The task as workers can build it, its spec in training, and its spec in evaluation."""
+
+    def fleet(self, blueprint: Blueprint, checkpoint: Checkpoint | None) -> Fleet: ...
+
+
+def cluster_address(given: str | None) -> str | None:
+    """None where there is no cluster to join."""
+    address = given or os.environ.get("RAY_ADDRESS")
+    return None if address in ("", "local") else address
+
+
+@contextlib.contextmanager
+def open_site(config: RunConfig, stop: StopRequest) -> Iterator[Site]:
+    """A program that has called `ray.init` keeps that Ray."""
+    ray = sys.modules.get("ray")
+    if config.runtime == "ray" and (
+        cluster_address(config.ray.address) or (ray and ray.is_initialized())
+    ):
+        from planfleet.deploy.runtimes.ray_cluster import Cluster, joined
+
+        with joined(cluster_address(config.ray.address)), stop.listening():
+            yield Cluster(config.ray, stop)
+    else:
+        with contextlib.ExitStack() as stack:
+            yield _ThisMachine(stack, stop)
+
+
+class _ThisMachine:
+    """Imports torch and Ray late, so that bad input does not wait for them."""
+
+    def __init__(self, stack: contextlib.ExitStack, stop: StopRequest) -> None:
+        self._stack, self._stop = stack, stop
+        self._has_ray = False
+
+    def hardware(self) -> Hardware:
+        return local_hardware()
+
+    def may_grow(self) -> bool:
+        return False
+
+    def wait_for(self, config: RunConfig) -> Hardware:
+        place(config, hardware := self.hardware())
+        return hardware
+
+    def inspect(self, config: RunConfig) -> tuple[Task, TaskSpec, TaskSpec]:
+        task = preflight.find_task(config)
+        specs = preflight.inspect(task, config.eval)
+        self._stack.enter_context(self._stop.listening())  # Until now a signal just ends us.
+        return task, *specs
+
+    def fleet(self, blueprint: Blueprint, checkpoint: Checkpoint | None) -> Fleet:
+        config, spec = blueprint.config, blueprint.spec
+        if config.runtime == "inline":  # It works where Ray is not installed.
+            from planfleet.deploy.runtimes.inline import InlineFleet
+
+            return InlineFleet(blueprint, checkpoint)
+        check_fits(config.replay.capacity, columns(spec, config.method.data_needs(spec).extras))
+        from planfleet.deploy.runtimes.ray_fleet import RayFleet
+        from planfleet.deploy.runtimes.ray_session import local_ray
+
+        if not self._has_ray:
+            self._stack.enter_context(local_ray(self.hardware()))
+            self._stack.enter_context(self._stop.listening())
+            self._has_ray = True
+        return RayFleet(blueprint, checkpoint, tuple, self._stop)

@@ -1,0 +1,108 @@
+"""Writes checkpoints and policy files in a thread, so that a slow disk holds no role up."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from planfleet.common.messages import Cut, Weights
+from planfleet.common.reports import log
+from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.deploy.runtimes.fleet import LearnerState, RoleFailure
+from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.store import policy_file
+from planfleet.deploy.store.checkpoint import Checkpoint, Counters
+from planfleet.deploy.store.checkpoint_writer import CheckpointWriter
+
+_POLICY_SECONDS = 30.0
+"""How often the policy file follows the learner."""
+
+
+class Saver:
+    def __init__(
+        self, folder: Path, config: RunConfig, spec: TaskSpec, last: Checkpoint | None
+    ) -> None:
+        self._folder, self._config, self._spec = folder, config, spec
+        keep = config.checkpoint.keep
+        self.writer = CheckpointWriter(folder, config.fixed_values(), spec, keep, last)
+        self._thread = ThreadPoolExecutor(1, "planfleet-saver")
+        self._newest = self._thread.submit(lambda: None)
+        self._checkpoint_at = time.monotonic() + config.checkpoint.every_seconds
+        self._policy_at = 0.0
+        self._closing = False
+
+    @property
+    def idle(self) -> bool:
+        return self._newest.done()
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return time.monotonic() >= self._checkpoint_at
+
+    @property
+    def policy_due(self) -> bool:
+        return time.monotonic() >= self._policy_at
+
+    def last_learner(self) -> LearnerState:
+        """What stands in for the state of a learner that is lost."""
+        last = self.writer.last
+        return LearnerState(
+            *(last.manifest.updates, last.learner_state) if last else (0, lambda: None)
+        )
+
+    def checkpoint(
+        self,
+        counters: Counters,
+        learner: LearnerState,
+        cut: Cut,
+        segments: list[range],
+        export: Callable[[range], Arrays],
+    ) -> Future[None]:
+        """Call only while `idle`: the cut must follow on from the last checkpoint."""
+
+        def rows() -> Iterator[tuple[range, Arrays]]:
+            for segment in segments:
+                if self._closing:
+                    raise CancelledError
+                yield segment, export(segment)
+
+        self._checkpoint_at = time.monotonic() + self._config.checkpoint.every_seconds
+        return self._submit(
+            lambda: self.writer.write(counters, learner.updates, learner.fetch(), cut, rows())
+        )
+
+    def policy(self, weights: Weights, eval_return: float | None = None) -> Future[None]:
+        self._policy_at = time.monotonic() + _POLICY_SECONDS
+        return self._write_policy(policy_file.NAME, weights, eval_return)
+
+    def best_policy(self, weights: Weights, eval_return: float) -> Future[None]:
+        return self._write_policy(policy_file.BEST, weights, eval_return)
+
+    def wait(self) -> None:
+        self._newest.exception()
+
+    def close(self) -> None:
+        self._closing = True
+        self._thread.shutdown()
+
+    def _write_policy(self, name: str, weights: Weights, eval_return: float | None) -> Future[None]:
+        write, path = policy_file.write_policy, self._folder / name
+        return self._submit(partial(write, path, self._config, self._spec, weights, eval_return))
+
+    def _submit(self, job: Callable[[], None]) -> Future[None]:
+        self._newest = self._thread.submit(job)
+        return self._newest
+
+
+def in_background(saving: Future[None], what: str, confirm: bool = False) -> None:
+    """A save that fails does not end the run, since the next may work."""
+
+    def report(done: Future[None]) -> None:
+        error = done.exception()
+        if error is None and confirm:
+            log.error("Saved %s.", what)
+        elif error is not None and not isinstance(error, RoleFailure | CancelledError):
+            log.error("Could not save %s: %s. The previous one stands.", what, error)
+
+    saving.add_done_callback(report)

@@ -1,0 +1,59 @@
+"""One process at a time writes a run folder. The system frees the lock when that process ends."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from planfleet.common.errors import InputError
+from planfleet.common.reports import log
+
+_NAME = ".lock"
+_PATIENCE_SECONDS = 1.0
+"""`is_held` takes the lock for an instant."""
+
+
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    try:
+        file = (folder / _NAME).open("a+b", buffering=0)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    with file:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not _take(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                file.seek(0)
+                holder = file.read().decode(errors="replace") or "another process"
+                raise InputError(f"{folder} is in use by {holder}. Stop that run, or let it end.")
+            time.sleep(0.05)
+        with contextlib.suppress(OSError):  # The disk may be full.
+            file.truncate(0)
+            file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
+        yield
+
+
+def is_held(folder: Path) -> bool:
+    try:
+        with (folder / _NAME).open("rb") as file:
+            return not _take(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _take(file: IO[bytes], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        log.warning(
+            "This file system has no locks (%s), so nothing keeps two processes from one run "
+            "folder, and `status` and `scale` cannot tell that a run is live.",
+            error.strerror,
+        )
+    return True

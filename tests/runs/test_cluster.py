@@ -1,0 +1,118 @@
+"""A head and two workers with no shared files. Only the first worker has a (logical) GPU."""
+
+import sys
+
+import pytest
+
+from tests.runs.commands import COMMAND
+from tests.runs.folders import assert_sound, role, summary, wait_until
+from tests.runs.hosts import RAY, Cluster
+
+ROBOT = """
+from pathlib import Path
+
+from tests.envs import Counting
+
+
+def make(index):
+    return Counting(index, delay=float(Path("delay.txt").read_text()))
+"""
+TRAIN = "train", "task=robot:make", "preset=tiny", "tdmpc2.plan=false", "tdmpc2.batch_size=8"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(private=tmp_path_factory.mktemp("head"))
+    try:
+        cluster.code = cluster.private / "code"
+        cluster.code.mkdir()
+        (cluster.code / "robot.py").write_text(ROBOT)
+        (cluster.code / "delay.txt").write_text("0.005")
+        cluster.start_head()
+        cluster.add_worker("--num-cpus=2", "--num-gpus=1")
+        cluster.add_worker("--num-cpus=2")
+        yield cluster
+    finally:
+        cluster.close()
+
+
+def on_head(cluster, *words, **options):
+    return cluster.head.run(
+        *COMMAND, *words, f"ray.address={cluster.address}", cwd=cluster.code, **options
+    )
+
+
+def submit(cluster, *words):
+    return cluster.head.spawn(
+        *(RAY, "job", "submit", f"--address=http://127.0.0.1:{cluster.dashboard_port}"),
+        *("--working-dir", cluster.code, "--", *COMMAND, *words),
+    )
+
+
+def test_more_gpus_than_the_cluster_has_are_refused_with_the_numbers(cluster):
+    status, output = on_head(cluster, *TRAIN, "actors.count=8", "actors.gpus=1")
+    assert status == 2, output
+    assert "actors.gpus=1 × 8 needs 8 GPUs; the cluster has 1" in output
+    assert not (cluster.code / "runs").exists()
+
+
+def test_a_wrong_token_is_refused_with_the_fix(cluster):
+    status, output = on_head(cluster, *TRAIN, env={"RAY_AUTH_TOKEN": "wrong"})
+    assert status == 2, output
+    assert "RAY_AUTH_TOKEN_PATH" in output.splitlines()[-1]
+
+
+def test_a_job_whose_run_would_vanish_with_it_is_refused(cluster):
+    output = submit(cluster, *TRAIN).communicate(timeout=300)[0]
+    assert "which Ray deletes after the job" in output
+
+
+def test_doctor_lists_the_nodes(cluster):
+    code = "from planfleet.deploy.doctor import cluster; print(*cluster(%r), sep='\\n')"
+    _, output = cluster.head.run(sys.executable, "-c", code % cluster.address)
+    found = [line.split()[2:4] for line in output.splitlines() if line.startswith("ok ")]
+    assert found[:3] == [
+        [f"{host.address}:", cpus] for host, cpus in zip(cluster.hosts, "022", strict=False)
+    ]
+
+
+def test_a_submitted_job_loses_the_learners_node_and_finishes(cluster):
+    run, (_, doomed, survivor) = cluster.private / "run", cluster.hosts[:3]
+    job = submit(
+        cluster,
+        *(*TRAIN, f"run_dir={run}", "steps=4000", "warmup_steps=100", "updates_per_step=0.1"),
+        *("actors.count=2", "actors.envs=2", "actors.gpus=0", "eval.episodes=0"),
+        "checkpoint.every_seconds=1",
+    )
+
+    def is_running():
+        assert job.poll() is None, job.stdout.read()
+
+    found = wait_until(run, lambda s: s["checkpoint_steps"] and s["updates"], is_running)
+    doomed.pull_the_plug()
+    assert role(found, "learner")["node"] == role(found, "replay server")["node"] == doomed.address
+    assert {role(found, f"actor {n}")["node"] for n in (0, 1)} == {doomed.address, survivor.address}
+
+    found = wait_until(run, lambda s: s["restores"] and s["phase"] == "training", is_running)
+    assert {post["node"] for post in found["roles"]} == {survivor.address}
+    output = job.communicate(timeout=300)[0]
+    assert job.returncode == 0, output
+    assert (summary(run)["status"], summary(run)["updates"]) == ("finished", 400)
+    assert_sound(run)
+    assert not cluster.isolated or survivor.run("ls", run)[0] != 0
+
+
+def test_a_run_says_what_node_it_waits_for_and_sends_its_code_there(cluster):
+    run = cluster.private / "joined"
+    process = cluster.head.spawn(
+        *(*COMMAND, *TRAIN, f"run_dir={run}", f"ray.address={cluster.address}", "steps=64"),
+        *("actors.resources.licence=1", "actors.gpus=0", "eval.episodes=0", "ray.wait_seconds=200"),
+        cwd=cluster.code,
+    )
+    assert any(
+        "Waiting up to 200 s for nodes. actors.resources.licence" in line for line in process.stdout
+    )
+    cluster.add_worker("--num-cpus=1", '--resources={"licence": 1}')
+    output = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, output
+    assert assert_sound(run)
