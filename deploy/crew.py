@@ -58,7 +58,7 @@ class Crew:
         if hiring:
             self._follow_count()
         for event in self.fleet.advance():
-            if isinstance(event, Evaluation):
+            if isinstance(event, Evaluation) and not event.cut_short:
                 self._evaluated = True
                 self.roster.clear(EVALUATOR)
             if isinstance(event, RoleFailure):

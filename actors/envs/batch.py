@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.async_vector_env import AsyncState
 
 from planfleet.actors.envs.guard import GuardedEnv, Spaces
 from planfleet.actors.envs.tasks import Task
@@ -82,7 +83,8 @@ class EnvBatch:
         try:
             yield
         except (EOFError, ConnectionError):
-            with contextlib.suppress(Exception):
+            if isinstance(self._envs, AsyncVectorEnv):
+                self._envs._state = AsyncState.DEFAULT  # Or closing reads the broken pipe again.
                 self._envs.close(terminate=True)
             raise ProcessLost("an environment's process died.") from None
 

@@ -32,8 +32,10 @@ from planfleet.learner.remote import RemoteLearner
 from planfleet.replay.remote import RemoteReplay
 
 _REPLAY_SECONDS = 120.0
+_SIGN_OF_LIFE_SECONDS = 5.0
 _LEAVING_SECONDS = 10.0
 """How long an environment may take to finish its step and close, at the end of a run."""
+_CLOSING_SECONDS = 3.0
 
 
 class RayFleet:
@@ -135,6 +137,8 @@ class RayFleet:
 
     def halt(self) -> list[Event]:
         """A role that is dead or stuck must not cost the run the others' work."""
+        if self._stop.number is not None:  # The signal may have ended all of Ray.
+            self._replay.probe(_SIGN_OF_LIFE_SECONDS)
         self._halted, events = True, list[Event]()
         for number, worker in list(self._actors.items()):
             worker.patience = min(worker.patience, _LEAVING_SECONDS)
@@ -151,7 +155,7 @@ class RayFleet:
             w for w in (*self._actors.values(), self._evaluator) if w and w.phase == "working"
         ]
         if calls := [worker.handle.halt.remote() for worker in closing]:
-            ray.wait(calls, num_returns=len(calls), timeout=_LEAVING_SECONDS)
+            ray.wait(calls, num_returns=len(calls), timeout=_CLOSING_SECONDS)
         for worker in reversed(self._workers()):
             worker.kill()
 
@@ -242,13 +246,13 @@ class RayFleet:
         worker.call = None
         if worker in (self._learner, self._replay):
             if isinstance(failure, LostContact):
-                self._replay.get("__ray_ready__")
+                self._replay.probe()
             if self._halted:
                 return []
             raise failure
         if isinstance(failure, LostContact) and not self._halted:
-            self._replay.get("__ray_ready__")
-            self._learner.get("__ray_ready__")
+            self._replay.probe()
+            self._learner.probe()
         if failure.raised and worker.phase == "working":  # It can still hand over and close.
             ray.wait([worker.handle.halt.remote()], timeout=_LEAVING_SECONDS)
         leaving = worker.phase == "leaving"

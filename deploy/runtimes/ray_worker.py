@@ -58,6 +58,7 @@ class Worker:
                 "num_gpus": seat.gpus,
                 "resources": {**seat.resources},
             }
+            pinned = pinned or not seat.needs  # Ray puts those that reserve nothing just anywhere.
         arguments = [seat.setup] if seat else []
         self.handle = ray.remote(**options, **on_node(node, pinned))(cls).remote(*arguments)
         self._location = self.handle.__ray_call__.remote(_locate)
@@ -79,12 +80,16 @@ class Worker:
         """A call beside the outstanding one, waited for."""
         return self.wait(getattr(self.handle, method).remote(*arguments))
 
-    def wait(self, call: ray.ObjectRef) -> Any:
+    def probe(self, seconds: float | None = None) -> None:
+        """Raises unless it is alive."""
+        self.wait(self.handle.__ray_ready__.remote(), seconds)
+
+    def wait(self, call: ray.ObjectRef, seconds: float | None = None) -> Any:
         if self.failure is not None:
             raise self.failure
         since = time.monotonic()
         while not ray.wait([call], timeout=POLL_SECONDS)[0]:
-            self.check_silence(since, self.patience)
+            self.check_silence(since, seconds or self.patience)
         try:
             return ray.get(call)
         except RayError as error:

@@ -21,7 +21,7 @@ RAY = str(Path(sys.executable).with_name("ray"))
 
 
 def may_isolate():
-    probe = ["unshare", "--net", "--mount", "ip", "link", "add", "a", "type", "bridge"]
+    probe = ["unshare", "--net", "--mount", "ip", "link", "add", "lan", "type", "bridge"]
     tools = all(map(shutil.which, ["unshare", "nsenter", "ip"]))
     return tools and subprocess.run(probe, capture_output=True, check=False).returncode == 0
 

@@ -64,7 +64,7 @@ def test_a_wrong_token_is_refused_with_the_fix(cluster):
 
 def test_a_job_whose_run_would_vanish_with_it_is_refused(cluster):
     output = submit(cluster, *TRAIN).communicate(timeout=300)[0]
-    assert "which Ray deletes after the job" in output
+    assert "which Ray deletes after the job" in output, output
 
 
 def test_doctor_lists_the_nodes(cluster):

@@ -1,0 +1,99 @@
+"""What the benchmarks share: their arguments, their output, and runs in processes of their own."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from planfleet.deploy.hardware import local_hardware
+from planfleet.deploy.store.run_folder import read_summary
+
+Summary = dict[str, Any]
+
+
+def arguments(description: str | None, name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", dest="settings")
+    default = time.strftime(f"runs/{name}-%Y%m%d-%H%M%S")
+    parser.add_argument("--out", type=_new_folder, default=default)
+    parser.add_argument("--json", action="store_true")
+    return parser
+
+
+def _new_folder(text: str) -> Path:
+    if Path(text).exists():
+        raise argparse.ArgumentTypeError(f"{text} exists, and its runs would be resumed.")
+    return Path(text).absolute()
+
+
+def show(results: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    found = local_hardware()
+    hardware = f"{found.cpus} {platform.machine()} cores, {found.gpus} GPUs"
+    text = "\n".join([*lines, f"on {hardware}"])
+    print(json.dumps(results | {"hardware": hardware}) if as_json else text)
+
+
+class Training:
+    """`planfleet train`, which may be started again with `resume=auto`."""
+
+    def __init__(self, folder: Path, words: list[str], **environment: str) -> None:
+        self.folder = folder
+        paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+        self.process = subprocess.Popen(
+            [
+                sys.executable,
+                "-m",
+                "planfleet",
+                "train",
+                *words,
+                f"run_dir={folder}",
+                "resume=auto",
+            ],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | environment,
+            stdout=sys.stderr,
+        )
+
+    def wait_until(self, condition: Callable[[Summary], object]) -> Summary | None:
+        """The first summary that meets it, or None if the run finishes first."""
+        while self.process.poll() is None:
+            summary = read_summary(self.folder)
+            if summary.get("status") == "running" and condition(summary):
+                return summary
+            time.sleep(0.1)
+        self.finish()
+        return None
+
+    def finish(self) -> Summary:
+        if self.process.wait():
+            sys.exit(f"The run in {self.folder} ended with status {self.process.returncode}.")
+        return read_summary(self.folder)
+
+    def family(self) -> list[psutil.Process]:
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def kill(self, family: list[psutil.Process]) -> None:
+        """SIGKILL for the driver alone. The others must then end by themselves."""
+        self.process.kill()
+        self.process.wait()
+        deadline = time.monotonic() + 60
+        while left := [process for process in family if _is_alive(process)]:
+            if time.monotonic() > deadline:
+                sys.exit(f"These outlived their driver: {left}")
+            time.sleep(0.1)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
