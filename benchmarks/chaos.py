@@ -54,6 +54,9 @@ def torment(folder: Path, words: list[str], plans: list[dict[str, Any]]) -> list
         return summary["phase"] == "training" and working == [True] * 4
 
     while plans and (summary := run.wait_until(is_whole)):
+        # A restored learner first catches up, and that is part of the recovery.
+        if not run.wait_until(lambda now, then=summary: now["steps"] > then["steps"]):
+            break
         plan, pids = plans[0], {post["role"]: post["pid"] for post in summary["roles"]}
         family = run.family()
         time.sleep(plan["wait"])

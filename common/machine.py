@@ -13,9 +13,10 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 def cpu_count() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
-        cpus = min(cpus, math.ceil(quota / period))
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (int(n) for name in names for n in (_CGROUP / name).read_text().split())
+            cpus = min(cpus, math.ceil(quota / period)) if quota > 0 else cpus
     return cpus
 
 

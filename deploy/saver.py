@@ -28,7 +28,11 @@ class Saver:
         self.writer = CheckpointWriter(folder, config.fixed_values(), spec, keep, last)
         self._thread = ThreadPoolExecutor(1, "planfleet-saver")
         self._newest = self._thread.submit(lambda: None)
-        self._checkpoint_at = time.monotonic() + config.checkpoint.every_seconds
+        # A little early, since a cut waits for the learner and lacks the steps that actors hold.
+        self._interval = max(
+            config.checkpoint.every_seconds - 1, 0.8 * config.checkpoint.every_seconds
+        )
+        self._checkpoint_at = time.monotonic() + self._interval
         self._policy_at = 0.0
         self._closing = False
 
@@ -67,7 +71,7 @@ class Saver:
                     raise CancelledError
                 yield segment, export(segment)
 
-        self._checkpoint_at = time.monotonic() + self._config.checkpoint.every_seconds
+        self._checkpoint_at = time.monotonic() + self._interval
         return self._submit(
             lambda: self.writer.write(counters, learner.updates, learner.fetch(), cut, rows())
         )

@@ -8,6 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 
+from planfleet.common import pauses
+
 INDEX, EPISODE, TIME, ACTION, DRAW = range(5)
 
 
@@ -41,29 +43,23 @@ class Counting(gym.Env):
         return self.obs, self.obs[TIME], ended and even, ended and not even, {"mixed": object()}
 
 
-def is_due(once):
-    """`once` names a file that makes a fault strike one time, in whichever process comes first."""
-    try:
-        if once:
-            Path(once).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
-
-
 class Faulty(Counting):
-    """Fails at step `at` of its life, or at every step from there on."""
+    """Fails at step `at` of its life, or at every step from there on.
 
-    def __init__(self, index, how="raise", at=3, always=False, once=None):
+    At step `pause_at` it takes seconds, but says so, as a role that compiles does.
+    """
+
+    def __init__(self, index, how="raise", at=3, always=False, pause_at=-1):
         super().__init__(index, lengths=(10,))
         self.how, self.at, self.always, self.calls = how, at, always, 0
-        self.once = once
+        self.pause_at = pause_at
 
     def step(self, action):
         self.calls += 1
+        if self.calls == self.pause_at:
+            with pauses.announced():
+                time.sleep(3)
         obs, reward, *rest = super().step(action)
-        if self.calls == self.at and not is_due(self.once):
-            self.at = np.inf
         if self.calls == self.at or (self.always and self.calls > self.at):
             if self.how == "hang":
                 time.sleep(3600)

@@ -1,6 +1,7 @@
 """An algorithm without a network, and makers of small specs and chunks."""
 
 import os
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from planfleet.common.messages import Chunk, Stream
 from planfleet.common.protocols import Algorithm, Batch, DataNeeds, Decision
 from planfleet.common.specs import ActionSpec, ArraySpec, TaskSpec
-from tests.envs import ACTION, EPISODE, INDEX, TIME, is_due
+from tests.envs import ACTION, EPISODE, INDEX, TIME
 
 UNIT = 2.0**-20
 """The fake policy's action is its weights' version in this unit, which floats hold exactly."""
@@ -45,7 +46,10 @@ class FakeUpdater:
         self.gpus = os.environ.get("CUDA_VISIBLE_DEVICES") or "-1"
 
     def update(self, batch):
-        if self.version == self.config.raise_at and is_due(self.config.once):
+        once = self.config.once and Path(self.config.once)
+        if self.version == self.config.raise_at and not (once and once.exists()):
+            if once:
+                once.touch()
             raise ZeroDivisionError("the loss blew up")
         stacks, mask = batch.obs["state"], batch.mask
         before, after = stacks[:-1, :, -1], stacks[1:, :, -1]

@@ -24,7 +24,7 @@ from planfleet.deploy.placement import place
 from planfleet.deploy.runtimes import shipping
 from planfleet.deploy.runtimes.fleet import Fleet, RoleFailure
 from planfleet.deploy.runtimes.ray_fleet import RayFleet
-from planfleet.deploy.runtimes.ray_session import plain_when_piped
+from planfleet.deploy.runtimes.ray_session import tidy_output
 from planfleet.deploy.runtimes.ray_worker import LONG_SECONDS, POLL_SECONDS, Worker, on_node
 from planfleet.deploy.settings.schema import RayConfig, RunConfig
 from planfleet.deploy.signals import StopRequest
@@ -46,7 +46,7 @@ def joined(address: str | None) -> Iterator[None]:
         return
     assert address is not None
     _check_reachable(address)
-    plain_when_piped()
+    tidy_output()
     try:
         try:
             ray.init(address=address, logging_level=logging.ERROR)

@@ -22,15 +22,19 @@ _OWN_TOKEN = secrets.token_hex(32)
 """One for the life of the process, since Ray reads it only once."""
 
 
-def plain_when_piped() -> None:
-    """Ray colours what an environment prints, wherever that goes."""
+def tidy_output() -> None:
+    """Ray colours what an environment prints, wherever that goes.
+
+    It would also print each call that a lost role took with it, although the run reports the cause.
+    """
+    os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
     if not sys.stdout.isatty():
         os.environ.setdefault("RAY_COLOR_PREFIX", "0")
 
 
 @contextlib.contextmanager
 def local_ray(hardware: Hardware) -> Iterator[None]:
-    plain_when_piped()
+    tidy_output()
     environment = {
         # Despite its name, the only switch that makes all of Ray listen on loopback alone.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -47,10 +51,16 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
         # addresses where it is. A run needs nothing from it, and Ray has no switch for it.
         "ray._private.services.start_api_server": lambda *_, **__: (None, None),
     }
-    if sys.platform == "linux":
-        # `timeout` and a closing terminal signal our whole process group, and Ray must outlast
-        # the last checkpoint. Linux still ends these processes when this one ends.
-        patches["ray._private.services.ConsolePopen"] = partial(subprocess.Popen, process_group=0)
+    # `timeout` and a closing terminal signal our whole process group, and Ray must outlast the last
+    # checkpoint. So it gets a group of its own, whose leader ends it when this process ends.
+    leader = subprocess.Popen(
+        ["sh", "-c", "trap '' INT TERM HUP USR1; read _; kill -KILL 0"],
+        stdin=subprocess.PIPE,
+        process_group=0,
+    )
+    patches["ray._private.services.ConsolePopen"] = partial(
+        subprocess.Popen, process_group=leader.pid
+    )
     try:
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.dict(os.environ, environment))
@@ -69,4 +79,5 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
             )
         yield
     finally:
-        ray.shutdown()
+        with leader:
+            ray.shutdown()

@@ -26,7 +26,7 @@ class RayConfig(Settings):
 
 class CheckpointConfig(Settings):
     every_seconds: PositiveFloat = 60.0
-    """Time between checkpoints, and so about the most that a crash can cost."""
+    """The most time between checkpoints, and so about the most that a crash can cost."""
     keep: PositiveInt = 3
     """How many are kept. They share replay's files."""
 

@@ -21,10 +21,10 @@ def planfleet(*words):
 class Job:
     """A command in its own process group. Its descendants are known by a mark that they inherit."""
 
-    def __init__(self, *words, prefix=(), env=None):
+    def __init__(self, *words, prefix=(), env=None, command=COMMAND):
         self._mark = uuid.uuid4().hex
         self.process = subprocess.Popen(
-            [*prefix, *COMMAND, *words],
+            [*prefix, *command, *words],
             preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Undoes nohup.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -170,3 +171,27 @@ def own_sockets(process):
         (view / str(process.pid)).symlink_to(f"/proc/{process.pid}")
         patch.setattr(psutil, "PROCFS_PATH", str(view))
         return process.net_connections()
+
+
+def test_two_seeds_of_a_job_array_share_a_node_whose_shared_memory_is_small():
+    script = Path(__file__).parents[2] / "deploy/cluster/slurm-seeds.sbatch"
+    small = 'mount -t tmpfs -o size=64m none /dev/shm && exec "$@"'
+    prefix = ["unshare", "--mount", *ISOLATE[2:], "sh", "-c", small, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
+        pytest.skip("needs a mount namespace, which this machine does not allow")
+
+    def job(seed):
+        env = {"SLURM_JOB_NAME": "a", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": str(seed)}
+        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        words = "task=Pendulum-v1", "preset=tiny", f"steps={seed * 64}", "eval.episodes=0"
+        return Job(*words, prefix=prefix, env=env, command=["bash", script])
+
+    with job(1) as first, job(2) as second:
+        for seed, (status, output) in enumerate([first.finish(), second.finish()], 1):
+            assert status == 0, output
+            report = summary(Path(f"runs/a-7/seed-{seed}"))
+            assert (report["steps"], report["actor_restarts"], report["restores"]) == (
+                seed * 64,
+                0,
+                0,
+            )

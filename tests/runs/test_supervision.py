@@ -47,11 +47,11 @@ def until(condition):
 
 @only_on_ray
 def test_a_hung_actor_is_named_and_replaced_by_one_with_the_weights_and_new_seeds(train, capsys):
-    fault = {"how": "hang", "at": 300, "once": Path("once").absolute()}
+    fault = {"how": "hang", "at": 700, "pause_at": 500}
     run = train(
         task="tests.envs:Faulty",
         env={"kwargs": fault},
-        actors={"envs": 1, "timeout_seconds": 3},
+        actors={"envs": 1, "timeout_seconds": 2},
         warmup_steps=50,
     )
     assert "Actor 0 failed: it was silent for" in capsys.readouterr().err
@@ -59,7 +59,7 @@ def test_a_hung_actor_is_named_and_replaced_by_one_with_the_weights_and_new_seed
     episodes = assert_sound(run.dir)
     [before, after] = [n for n, episode in enumerate(episodes) if episode["obs"][0, 1] == 0]
     assert episodes[after - 1]["truncated"]
-    assert episodes[after]["action"][0, 0] / UNIT > 200 > before
+    assert episodes[after]["action"][0, 0] / UNIT > 500 > before
 
 
 @only_on_ray
