@@ -20,7 +20,7 @@ def feed(learner, poisoned):
     server = make_server(batch_size=4)
     server.push(0, [make_chunk(0, 0, 9)])
     bundle = server.sample()
-    bundle.obs["state"][poisoned, 1, 0] = np.inf
+    bundle.obs["state"][poisoned, 0, 0] = np.inf
     learner.receive(bundle)
     while learner.has_batch:
         learner.update()

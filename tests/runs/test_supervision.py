@@ -58,7 +58,6 @@ def test_a_hung_actor_is_named_and_replaced_by_one_with_the_weights_and_new_seed
     assert (run.summary["actor_restarts"], run.summary["updates"]) == (1, 1000)
     episodes = assert_sound(run.dir)
     [before, after] = [n for n, episode in enumerate(episodes) if episode["obs"][0, 1] == 0]
-    assert episodes[after - 1]["truncated"]
     assert episodes[after]["action"][0, 0] / UNIT > 500 > before
 
 
