@@ -15,8 +15,6 @@ import threading
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import torch
-from tensordict import TensorDict
 
 from planfleet.common.messages import Chunk
 from planfleet.common.specs import Arrays, ArraySpec
@@ -25,6 +23,10 @@ from planfleet.replay.config import check_fits
 
 class Storage:
     def __init__(self, capacity: int, row: Mapping[str, ArraySpec]) -> None:
+        # Every process with a handle on replay imports this module, and this takes it seconds.
+        import torch
+        from tensordict import TensorDict
+
         check_fits(capacity, row)
         self.capacity = capacity
         self.end = 0
@@ -73,7 +75,7 @@ class Storage:
         """The columns under `obs` or `extras`, by name."""
         if group not in self._rows:
             return {}
-        rows = self._rows[group][torch.from_numpy(positions % self.capacity)]
+        rows = self._rows[group][positions % self.capacity]
         return {name: column.numpy() for name, column in rows.items()}
 
     def hold(self, segments: Iterable[range]) -> None:

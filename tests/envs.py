@@ -58,7 +58,7 @@ class Faulty(Counting):
         self.calls += 1
         if self.calls == self.pause_at:
             with pauses.announced():
-                time.sleep(3)
+                time.sleep(4.5)
         obs, reward, *rest = super().step(action)
         if self.calls == self.at or (self.always and self.calls > self.at):
             if self.how == "hang":

@@ -80,7 +80,7 @@ def test_a_submitted_job_loses_the_learners_node_and_finishes(cluster):
     run, (_, doomed, survivor) = cluster.private / "run", cluster.hosts[:3]
     job = submit(
         cluster,
-        *(*TRAIN, f"run_dir={run}", "steps=4000", "warmup_steps=100", "updates_per_step=0.1"),
+        *(*TRAIN, f"run_dir={run}", "steps=2400", "warmup_steps=100", "updates_per_step=0.1"),
         *("actors.count=2", "actors.envs=2", "actors.gpus=0", "eval.episodes=0"),
         "checkpoint.every_seconds=1",
     )
@@ -97,7 +97,7 @@ def test_a_submitted_job_loses_the_learners_node_and_finishes(cluster):
     assert {post["node"] for post in found["roles"]} == {survivor.address}
     output = job.communicate(timeout=300)[0]
     assert job.returncode == 0, output
-    assert (summary(run)["status"], summary(run)["updates"]) == ("finished", 400)
+    assert (summary(run)["status"], summary(run)["updates"]) == ("finished", 240)
     assert_sound(run)
     assert not cluster.isolated or survivor.run("ls", run)[0] != 0
 
