@@ -1,10 +1,11 @@
 """What there is to run on: this machine, or a cluster's nodes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from planfleet.common.errors import InputError
-from planfleet.common.machine import cpu_count
+from planfleet.common.machine import cpu_count, memory_bytes
 
 
 class Shortage(InputError):
@@ -34,6 +35,7 @@ class Hardware:
     name: str = "the cluster"
     nodes: tuple[Node, ...] = ()
     """Empty for this machine alone, where there is no node to choose."""
+    memory_bytes: float = math.inf
 
 
 def local_hardware() -> Hardware:
@@ -41,4 +43,4 @@ def local_hardware() -> Hardware:
     import torch
 
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return Hardware(cpu_count(), gpus, name="this machine")
+    return Hardware(cpu_count(), gpus, name="this machine", memory_bytes=memory_bytes())

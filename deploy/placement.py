@@ -11,6 +11,8 @@ from planfleet.deploy.seating import Seat, rehearse
 from planfleet.deploy.settings.schema import RunConfig
 
 _LEAST_SHARE = 0.001
+_LEAST_ACTOR_BYTES = 200e6
+"""What a process takes once it has loaded torch."""
 _MAX_LEARNER_THREADS = 8
 # Where cores are short, actors give way to the one learner, and the evaluator to both.
 _ACTOR_NICENESS = 3
@@ -36,6 +38,12 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
     learner_gpus, actor_gpus, evaluator_gpus = _share_gpus(config, hardware)
     reserved = 0 if actors.cpus == "auto" else actors.cpus
     if config.runtime == "ray":
+        if actors.count * _LEAST_ACTOR_BYTES > hardware.memory_bytes:
+            raise Shortage(
+                f"actors.count={actors.count} needs at least "
+                f"{actors.count * _LEAST_ACTOR_BYTES / 1e9:.1f} GB of memory; {hardware.name} has "
+                f"{hardware.memory_bytes / 1e9:.1f} GB. Raise actors.envs instead."
+            )
         _check_fits("actors.cpus", reserved, actors.count, hardware.cpus, "CPUs", hardware)
         for name, amount in actors.resources.items():
             users = actors.count + bool(config.eval.episodes)

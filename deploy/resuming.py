@@ -11,7 +11,7 @@ from planfleet.deploy.settings.dialect import to_text
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig, all_fields
 from planfleet.deploy.settings.sources import Setting, from_file
-from planfleet.deploy.store import run_folder
+from planfleet.deploy.store import policy_file, run_folder
 from planfleet.deploy.store.checkpoint import FOLDER, Checkpoint
 from planfleet.deploy.store.recovery import latest_checkpoint
 
@@ -20,6 +20,8 @@ def settings_for(folder: Path, given: Sequence[Setting]) -> list[Setting]:
     """What was derived when the run began stays as it is, also where `auto` is given again."""
     stored, fields = from_file(folder / run_folder.CONFIG), all_fields()
     fixed = resolve(stored).fixed_values()
+    if not fixed["task"]:
+        raise InputError(f"{folder / run_folder.CONFIG} is damaged: it names no task.")
     new = [s for s in given if s.value != "auto" or DERIVED not in fields[s.key].metadata]
     # These choose the defaults and the keys there are, so they are compared before they are read.
     check_unchanged(fixed, {s.key: s.value for s in new if s.key in ("algorithm", "preset")})
@@ -45,7 +47,7 @@ def why_finished(summary: dict[str, Any], config: RunConfig) -> str | None:
     if goal is not None and score is not None and score >= goal:
         return f"it reached stop_at_return={goal:g}. To go on, raise that or set it to null"
     if summary["steps"] >= config.steps and summary["reason"] == "steps":
-        return f"it has its {config.steps:,} steps. To go on, raise steps"
+        return f"it has its {summary['steps']:,} steps. To go on, raise steps"
     return None
 
 
@@ -59,6 +61,8 @@ def checkpoint_of(folder: Path, summary: dict[str, Any], config: RunConfig) -> C
             f"{folder} had a checkpoint at step {summary['checkpoint_steps']}, but "
             f"{folder / FOLDER} holds none now. Put it back, or start a new run."
         )
+    elif not (folder / run_folder.SUMMARY).exists() and (folder / policy_file.NAME).exists():
+        raise InputError(f"{folder} holds a policy, but no checkpoint to go on from.")
     else:
         log.error("The run ended before its first checkpoint, so it starts from step 0.")
     return checkpoint

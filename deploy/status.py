@@ -1,6 +1,7 @@
 """`planfleet status`: a run's summary, in words."""
 
 import shlex
+import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from planfleet.deploy.progress import ADVICE
 from planfleet.deploy.store import lock, run_folder
 
+_STALE_SECONDS = 15.0
 _COLUMNS = ("role", "phase", "node", "pid", "lag", "restarts")
 
 
@@ -26,6 +28,8 @@ def describe(folder: Path) -> str:
         lines.append(
             f"bottleneck: {summary['bottleneck'] or '-'}" + (f" ({advice})" if advice else "")
         )
+        if (age := time.time() - (folder / run_folder.SUMMARY).stat().st_mtime) > _STALE_SECONDS:
+            lines.append(f"This is {age:.0f} s old: the driver is held up, or the disk is full.")
         lines += ["", *_table(summary["roles"])]
     elif not live and summary.get("status") != "finished":
         lines.append(f"Go on with: planfleet resume {shlex.quote(str(folder))}")

@@ -52,7 +52,7 @@ class Supervisor:
             self._recorder.close("stopped", str(interrupt) or "SIGINT")
             raise
         except Exception as error:
-            self._recorder.close("failed", str(error))
+            self._recorder.close("failed", str(error) or type(error).__name__)
             raise
         return self._recorder.close("finished", reason)
 
@@ -65,11 +65,13 @@ class Supervisor:
                     return reason, self._save()
                 except RoleFailure as failure:
                     self._restore(failure)
-        except BaseException:
-            self._save_what_is_left()
+        except BaseException as cause:
+            error = self._save_what_is_left()
             last = self._saver.writer.last
             if last is not None:
                 log.error("`planfleet resume` can go on from step %d.", last.steps)
+            if isinstance(cause, KeyboardInterrupt) and isinstance(error, OSError):
+                raise error from None  # A signal's exit status would say that all is saved.
             raise
 
     def _reason_to_finish(self) -> str | None:
@@ -84,15 +86,16 @@ class Supervisor:
 
     def _train(self) -> None:
         saver, fleet = self._saver, self._crew.fleet
+        self._recorder.refresh("training" if self._recorder.tally.updates else "warming up")
         if saver.idle and (saver.checkpoint_due or self._stop.wants_checkpoint):
-            asked, self._stop.wants_checkpoint = self._stop.wants_checkpoint, False
-            saving = self._checkpoint(fleet.learner_state())
-            in_background(saving, f"a checkpoint at step {self._recorder.tally.steps}", asked)
-            self._crew.note_checkpoint()
+            if learner := fleet.learner_state_if_ready():
+                asked, self._stop.wants_checkpoint = self._stop.wants_checkpoint, False
+                saving = self._checkpoint(learner)
+                in_background(saving, f"a checkpoint at step {self._recorder.tally.steps}", asked)
+                self._crew.note_checkpoint()
         elif saver.idle and saver.policy_due:
             in_background(saver.policy(fleet.weights()), "the policy")
         self._absorb(self._crew.advance())
-        self._recorder.refresh("training" if self._recorder.tally.updates else "warming up")
         self._examiner.begin_if_due()
         self._answer_requests()
 
@@ -109,10 +112,13 @@ class Supervisor:
         for request in self._inbox.take():
             try:
                 restart = self._crew.scale(request.actors)
-                run_folder.write_config(self._folder, self._crew.blueprint.config)
-            except (InputError, OSError) as error:
+            except InputError as error:
                 request.answer(str(error))
                 continue
+            try:
+                run_folder.write_config(self._folder, self._crew.blueprint.config)
+            except OSError as error:
+                log.error("The new count is not kept for a resume: %s", error)
             request.answer()
             log.error("Scaling to actors.count=%d.", request.actors)
             if restart:
@@ -162,8 +168,8 @@ class Supervisor:
         policy.result()
         return weights
 
-    def _save_what_is_left(self) -> None:
-        """Never raises for the save: the first cause is the one to report."""
+    def _save_what_is_left(self) -> Exception | None:
+        """Returns the save's error, if any, since the first cause is the one to raise."""
         try:
             if self._crew.at_work:
                 self._save()
@@ -171,6 +177,8 @@ class Supervisor:
             pass
         except (InputError, OSError) as error:
             log.error("Could not save a checkpoint: %s", error)
+            return error
+        return None
 
     def _evaluate_last(self, weights: Weights, finish_earlier: bool) -> None:
         examiner = self._examiner

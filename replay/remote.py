@@ -1,6 +1,8 @@
 """The replay server as a Ray actor. Whichever side is ahead waits in an unanswered call."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Sequence
 
 import ray
@@ -21,7 +23,7 @@ class RemoteReplay:
         self._server = make()
         self._changed = asyncio.Condition()
         self._weights: list[ray.ObjectRef] = []
-        self._paused: dict[str, bool] = {}
+        self._paused_until: dict[str, float] = {}
 
     async def announce(self, weights: list[ray.ObjectRef]) -> None:
         """Notes the newest weights. In a list the reference is passed on, and never fetched."""
@@ -31,10 +33,11 @@ class RemoteReplay:
         return self._weights
 
     async def note_pause(self, worker: str, paused: bool) -> None:
-        self._paused[worker] = paused
+        self._paused_until[worker] = math.inf if paused else time.monotonic()
 
-    async def is_paused(self, worker: str) -> bool:
-        return self._paused.get(worker, False)
+    async def has_paused(self, worker: str, seconds: float) -> bool:
+        """Whether it is in a pause, or was within the last `seconds`."""
+        return time.monotonic() - self._paused_until.get(worker, -math.inf) < seconds
 
     async def push(self, actor: int, incarnation: int, chunks: Sequence[Chunk]) -> None:
         async with self._changed:

@@ -67,7 +67,7 @@ class ReplayServer:
         return incarnation <= self._retired.get(actor, -1)
 
     def may_sample(self) -> bool:
-        return self.pacer.may_update() and self._storage.steps > 0
+        return self.pacer.may_update() and self._storage.end > self._storage.start
 
     def sample(self) -> Bundle:
         """Call only while `may_sample`."""

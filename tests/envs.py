@@ -58,7 +58,8 @@ class Faulty(Counting):
         self.calls += 1
         if self.calls == self.pause_at:
             with pauses.announced():
-                time.sleep(4.5)
+                time.sleep(3.5)
+            time.sleep(1)
         obs, reward, *rest = super().step(action)
         if self.calls == self.at or (self.always and self.calls > self.at):
             if self.how == "hang":

@@ -3,9 +3,11 @@
 # On Linux, PyPI's torch brings CUDA's libraries, so the host needs only its NVIDIA driver.
 FROM python:3.11-slim-bookworm
 
-# g++ is for torch.compile, the GL libraries for rendering, and wget for KubeRay's health probes.
+# g++ is for torch.compile, the GL libraries for rendering, wget for KubeRay's health probes,
+# and ssh and rsync for Ray's launcher.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends g++ libegl1 libgl1-mesa-dri libopengl0 wget \
+    && apt-get install -y --no-install-recommends \
+        g++ libegl1 libgl1-mesa-dri libopengl0 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /opt/planfleet

@@ -95,6 +95,9 @@ class Fleet(Protocol):
 
     def learner_state(self) -> LearnerState: ...
 
+    def learner_state_if_ready(self) -> LearnerState | None:
+        """Never waits. Call it again until the learner has come to the end of an update."""
+
     def cut(self, saved_until: int) -> tuple[list[ReplayReport], Cut, list[range]]:
         """The reports up to the cut, the cut, and the segments that `export` now gives."""
 

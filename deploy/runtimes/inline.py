@@ -119,6 +119,8 @@ class InlineFleet:
             state = self._learner.state()
         return LearnerState(self._learner.updates, lambda: state)
 
+    learner_state_if_ready = learner_state
+
     def cut(self, saved_until: int) -> tuple[list[ReplayReport], Cut, list[range]]:
         earlier = [event for event in self._events if isinstance(event, ReplayReport)]
         self._events = [event for event in self._events if not isinstance(event, ReplayReport)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import socket
 import time
 from collections import Counter
@@ -124,7 +125,8 @@ class Cluster:
         found, totals = nodes(), Counter[Any]()
         for node in found:
             totals.update(node.resources)
-        return Hardware(int(totals["CPU"]), int(totals["GPU"]), totals, nodes=found)
+        cpus, gpus, memory = int(totals["CPU"]), int(totals["GPU"]), totals["memory"]
+        return Hardware(cpus, gpus, totals, nodes=found, memory_bytes=memory or math.inf)
 
     def may_grow(self) -> bool:
         return self._patience() > 0

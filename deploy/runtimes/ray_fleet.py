@@ -8,6 +8,7 @@ from functools import partial
 import ray
 
 from planfleet.actors.remote import RemoteActor, RemoteEvaluator
+from planfleet.common.errors import RunError
 from planfleet.common.messages import Cut, Weights
 from planfleet.common.reports import ReplayReport, log
 from planfleet.common.specs import Arrays
@@ -57,6 +58,7 @@ class RayFleet:
         self._incarnations: dict[Worker, tuple[int, int]] = {}
         self._evaluator: Worker | None = None
         self._exam: tuple[Weights, int] | None = None
+        self._state: list[ray.ObjectRef] = []
         self._unseated: set[Worker] = set()
         seat = blueprint.placement.learner
         home = seating.home(nodes(), seat)
@@ -75,6 +77,7 @@ class RayFleet:
     def advance(self) -> Iterator[Event]:
         if not self._halted and (noticed := self._replay.failure or self._learner.failure):
             raise noticed  # By the thread that saves.
+        self._check_stranded()
         self._give_work()
         calls = {worker.call: worker for worker in self._workers() if worker.call is not None}
         if calls:
@@ -99,7 +102,7 @@ class RayFleet:
 
     def dismiss(self, number: int) -> None:
         worker = self._actors[number]
-        if worker.phase in ("working", "leaving"):
+        if worker.phase in ("working", "leaving") and worker.failure is None:
             worker.phase = "leaving"
         else:
             self._remove(worker)
@@ -123,9 +126,14 @@ class RayFleet:
         self._exam = weights, seed
 
     def learner_state(self) -> LearnerState:
-        """The learner pauses only to copy its state. That stays on its node until fetched."""
-        updates, state = self._learner.handle.state.options(num_returns=2).remote()
-        return LearnerState(self._learner.wait(updates), partial(self._learner.wait, state))
+        return self._receive(*self._ask_for_state())
+
+    def learner_state_if_ready(self) -> LearnerState | None:
+        self._state = self._state or self._ask_for_state()
+        if not ray.wait(self._state[:1], timeout=0)[0]:
+            return None
+        state, self._state = self._state, []
+        return self._receive(*state)
 
     def cut(self, saved_until: int) -> tuple[list[ReplayReport], Cut, list[range]]:
         earlier = [self._replay.answer()] if self._replay.call is not None else []
@@ -163,6 +171,13 @@ class RayFleet:
         actors = [self._actors[number] for number in sorted(self._actors)]
         return [self._learner, self._replay, *actors, *filter(None, [self._evaluator])]
 
+    def _ask_for_state(self) -> list[ray.ObjectRef]:
+        """The learner pauses only to copy its state. That stays on its node until fetched."""
+        return self._learner.handle.state.options(num_returns=2).remote()
+
+    def _receive(self, updates: ray.ObjectRef, state: ray.ObjectRef) -> LearnerState:
+        return LearnerState(self._learner.wait(updates), partial(self._learner.wait, state))
+
     def _seat(self, role: str, cls: type, seat: seating.Seat) -> Worker:
         """If no node has room, Ray holds it back until one has, and an autoscaler sees it wait."""
         nodes, taken = self._nodes(), [(w.node_id, w.seat) for w in self._workers() if w.seat]
@@ -188,6 +203,20 @@ class RayFleet:
                 self._learner.get("restore", checkpoint.manifest.updates, state)
         self._learner.get("connect", self._replay.handle)
         self.ready = True
+
+    def _check_stranded(self) -> None:
+        """The run may go on without some actors, but not without all, nor end unevaluated."""
+        needed = list(self._actors.values())
+        if self._halted:
+            ended = not needed and self._learner.call is None
+            needed = [self._evaluator] if ended and self._evaluator else []
+        given = self._blueprint.config.ray.wait_seconds
+        seconds = LONG_SECONDS if given in ("auto", 0) else float(given)
+        if self.ready and needed and all(w.seconds_unplaced > seconds for w in needed):
+            raise RunError(
+                f"For {seconds:.0f} s no node has had room for {needed[0].role}, without which "
+                "the run cannot go on. Add a node, and resume it."
+            )
 
     def _give_work(self) -> None:
         for worker in self._workers() if self.ready else ():
@@ -230,15 +259,15 @@ class RayFleet:
             worker.watch()
         except RoleFailure:
             excusable = worker.phase == "working" and worker not in (self._learner, self._replay)
-            if not excusable or not self._is_paused(worker):
+            if not excusable or not self._has_paused(worker):
                 raise
             worker.failure = None
             worker.check_silence(worker.asked_at, max(LONG_SECONDS, worker.patience))
         return []
 
-    def _is_paused(self, worker: Worker) -> bool:
+    def _has_paused(self, worker: Worker) -> bool:
         with contextlib.suppress(RoleFailure):
-            return self._replay.get("is_paused", worker.handle._actor_id.hex())
+            return self._replay.get("has_paused", worker.handle._actor_id.hex(), worker.patience)
         return False
 
     def _lose(self, worker: Worker, failure: RoleFailure) -> list[Event]:

@@ -63,6 +63,10 @@ class Worker:
         self.handle = ray.remote(**options, **on_node(node, pinned))(cls).remote(*arguments)
         self._location = self.handle.__ray_call__.remote(_locate)
 
+    @property
+    def seconds_unplaced(self) -> float:
+        return time.monotonic() - self.asked_at if self.phase == "waiting" else 0.0
+
     def post(self) -> Post:
         return Post(self.role, self.phase, self._address, self._pid)
 
@@ -102,7 +106,7 @@ class Worker:
         if self.phase != "waiting":
             limit = max(LONG_SECONDS, self.patience) if self.method == "start" else self.patience
             self.check_silence(self.asked_at + POLL_SECONDS, limit)
-        elif time.monotonic() - self.asked_at > _SLOW_PLACING_SECONDS:
+        elif self.seconds_unplaced > _SLOW_PLACING_SECONDS:
             needs = describe(self.seat.needs) if self.seat else ""
             log.warning(
                 "%s is waiting for a node%s. `ray status` shows what is in use.",

@@ -43,8 +43,15 @@ class CheckpointWriter:
 
     @property
     def saved_until(self) -> int:
-        """The position of the first row that the next checkpoint must bring."""
-        return self.last.manifest.cut.end if self.last else 0
+        """The position of the first row that the next checkpoint must bring.
+
+        Rows whose file has been deleted since are saved again.
+        """
+        if self.last is None:
+            return 0
+        manifest = self.last.manifest
+        gone = (part.start for part in manifest.replay if not (self._root / part.file).exists())
+        return next(gone, manifest.cut.end)
 
     def write(
         self,
@@ -60,11 +67,12 @@ class CheckpointWriter:
         try:
             (self._root / _SEGMENTS).mkdir(parents=True, exist_ok=True)
             folder.mkdir()
-            earlier = self.last.manifest.replay if self.last else []
-            segments = [segment for segment in earlier if segment.end > cut.start]
+            segments = []
             for rows, arrays in new_rows:
                 part = self._save(f"{_SEGMENTS}/{number:06d}-{rows.start}-{rows.stop}", arrays)
                 segments.append(Segment(**dict(part), start=rows.start, end=rows.stop))
+            first_new = segments[0].start if segments else cut.end
+            earlier = self.last.manifest.replay if self.last else []
             manifest = Manifest(
                 settings=self._settings,
                 spec=self._spec,
@@ -72,7 +80,7 @@ class CheckpointWriter:
                 updates=updates,
                 learner=None if learner is None else self._save(f"{folder.name}/learner", learner),
                 cut=cut,
-                replay=segments,
+                replay=[*(old for old in earlier if cut.start < old.end <= first_new), *segments],
             )
             content = manifest.model_dump()
             text = stamp("checkpoint", VERSION, {"sha256": checksum(content), "content": content})

@@ -15,6 +15,16 @@ from planfleet.common.reports import log
 _NAME = ".lock"
 _PATIENCE_SECONDS = 1.0
 """`is_held` takes the lock for an instant."""
+_held: set[IO[bytes]] = set()
+
+
+def _let_go() -> None:
+    """A process that an environment forks must not keep the lock after a crash."""
+    for file in _held:
+        file.close()
+
+
+os.register_at_fork(after_in_child=_let_go)
 
 
 @contextlib.contextmanager
@@ -34,7 +44,11 @@ def holding(folder: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):  # The disk may be full.
             file.truncate(0)
             file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
-        yield
+        _held.add(file)
+        try:
+            yield
+        finally:
+            _held.remove(file)
 
 
 def is_held(folder: Path) -> bool:

@@ -29,13 +29,17 @@ def location(run_dir: str | None) -> Path:
 
 
 def holds_run(folder: Path) -> bool:
-    return os.path.isfile(folder / CONFIG)  # noqa: PTH113 (never raises)
+    """A settings file alone may be the user's own."""
+    has = [os.path.exists(folder / name) for name in (CONFIG, SUMMARY, checkpoint.FOLDER)]  # noqa: PTH110
+    return has[0] and any(has[1:])
 
 
 def existing(run_dir: str | os.PathLike[str]) -> Path:
     folder = user_path(run_dir)
     if not holds_run(folder):
-        problem = f"it has no {CONFIG}" if os.path.exists(folder) else "it does not exist"  # noqa: PTH110
+        problem = "it does not exist"
+        if os.path.exists(folder):  # noqa: PTH110 (never raises)
+            problem = f"it needs {CONFIG}, and {SUMMARY} or {checkpoint.FOLDER}/"
         raise InputError(f"{folder} is not a run folder: {problem}.")
     return folder.absolute()
 
@@ -49,9 +53,12 @@ def check_usable(run_dir: str | None) -> None:
     except OSError as error:
         raise InputError(f"Cannot use {folder} for the run: {error.strerror}.") from None
     if taken:
+        held, more = taken[0], ""
+        if holds_run(folder):
+            held, more = "a run", ", or add resume=auto to go on with it"
         raise InputError(
-            f"run_dir={run_dir} already holds a run ({taken[0]}), which is never overwritten. "
-            "Choose another folder, or add resume=auto to go on with it."
+            f"run_dir={run_dir} already holds {held}, which is never overwritten. "
+            f"Choose another folder{more}."
         )
     if not present.is_dir() or not os.access(present, os.W_OK | os.X_OK):
         raise InputError(f"Cannot use {folder} for the run: {present} is not a writable folder.")
@@ -67,6 +74,7 @@ def claim(config: RunConfig) -> Iterator[Path]:
             stack.enter_context(lock.holding(folder))
             check_usable(str(folder))
             write_config(folder, config)
+            (folder / checkpoint.FOLDER).mkdir()
         except OSError as error:
             check_usable(config.run_dir)
             raise InputError(

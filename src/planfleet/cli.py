@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -147,6 +148,7 @@ def evaluate(
 
 
 def main() -> None:
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # It asks for a checkpoint, and may come early.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every locale has a ×.
     try:

@@ -69,3 +69,9 @@ def test_a_learner_on_a_cpu_takes_the_spare_cores():
 def test_a_request_that_cannot_be_met_fails_with_the_numbers(words, gpus, message):
     with pytest.raises(InputError, match=message):
         placed(words, gpus=gpus)
+
+
+def test_more_actors_than_memory_holds_are_refused():
+    config = resolve(from_command_line(["actors.count=1000"]))
+    with pytest.raises(InputError, match=r"at least 200\.0 GB of memory; the cluster has 16\.0"):
+        place(config, Hardware(2, 0, memory_bytes=16e9))

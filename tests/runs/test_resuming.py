@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 import planfleet
 from planfleet import InputError, RunError
+from planfleet.deploy.runtimes.inline import InlineFleet
 from planfleet.deploy.status import describe
 from planfleet.deploy.store import checkpoint_writer, lock, metrics
 from planfleet.deploy.store.checkpoint import folders
@@ -113,6 +115,40 @@ def test_resume_auto_starts_then_continues_then_does_nothing(capsys):
     assert planfleet.train(**command).summary == done.summary
     assert "The run has finished: it has its 400 steps" in capsys.readouterr().out
     assert {path: path.read_bytes() for path in RUN.rglob("[!.]*.*")} == files
+
+
+def test_a_folder_with_the_users_own_settings_file_is_not_taken_for_a_run():
+    RUN.mkdir()
+    (RUN / "config.yaml").write_text("steps: 8  # mine")
+    with pytest.raises(InputError, match=r"already holds config\.yaml"):
+        planfleet.train(RUN / "config.yaml", **FAKE, resume="auto")
+    assert (RUN / "config.yaml").read_text() == "steps: 8  # mine"
+
+
+def test_a_forked_process_does_not_keep_the_lock():
+    RUN.mkdir()
+    ours, theirs = multiprocessing.Pipe()
+    with lock.holding(RUN):
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: (theirs.send("up"), theirs.recv())
+        )
+        child.start()
+        ours.recv()
+        assert lock.is_held(RUN)
+    held = lock.is_held(RUN)
+    ours.send("end")
+    child.join()
+    assert not held
+
+
+def test_checkpoints_that_are_deleted_during_a_run_are_written_again(monkeypatch):
+    planfleet.train(**FAKE, steps=400)
+    halt = InlineFleet.halt
+    monkeypatch.setattr(
+        InlineFleet, "halt", lambda f: shutil.rmtree(RUN / "checkpoints") or halt(f)
+    )
+    planfleet.resume(RUN, steps=800)
+    assert_sound(RUN)
 
 
 def test_a_folder_in_use_is_refused():
