@@ -39,7 +39,8 @@ def main() -> None:
     ]
     lines = []
     for kill in kills:
-        kill["after"] = next(point for point in curve if point[0] > kill["from"])
+        since = max(kill["from"], kill["before"][0] + 1)
+        kill["after"] = next(point for point in curve if point[0] >= since)
         (_, before), (_, after) = kill["before"], kill["after"]
         lines.append(
             f"killed at {kill['at']}, resumed from {kill['from']}: "

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parent.parent
 # Ray's workers and other child processes import the test environments and the fake algorithm.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 os.environ.pop("RAY_ADDRESS", None)
+os.environ["OMP_NUM_THREADS"] = "1"  # Two tests run at a time, and idle threads spin.
 torch.set_num_threads(1)
 settings.register_profile("steady", derandomize=True, deadline=None, database=None)
 settings.load_profile("steady")
