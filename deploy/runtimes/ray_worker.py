@@ -59,6 +59,8 @@ class Worker:
                 "resources": {**seat.resources},
             }
             pinned = pinned or not seat.needs  # Ray puts those that reserve nothing just anywhere.
+        # Ray would keep a record of each call, which grows its head by megabytes a minute.
+        options["enable_task_events"] = False
         arguments = [seat.setup] if seat else []
         self.handle = ray.remote(**options, **on_node(node, pinned))(cls).remote(*arguments)
         self._location = self.handle.__ray_call__.remote(_locate)
