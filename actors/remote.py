@@ -11,6 +11,7 @@ from planfleet.actors.actor import Actor
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common import pauses
 from planfleet.common.messages import Chunk, Permit, Weights
+from planfleet.common.packets import pack
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import ActorReport, Evaluation, Report
@@ -46,15 +47,15 @@ class RemoteActor(RemoteRole):
         """Hands over its last steps. Those sent before may still be on their way, so go again."""
         actor = self._actor
         with contextlib.closing(actor):
-            chunks = self._sent + actor.flush()
-            ray.get(self._replay.push.remote(actor.number, actor.incarnation, chunks))
+            packet = pack(self._sent + actor.flush())
+            ray.get(self._replay.push.remote(actor.number, actor.incarnation, packet))
 
     def _renew_permit(self, seconds: float) -> bool:
         actor = self._actor
         if self._exchange is None:
             self._sent = actor.flush()
             self._exchange = self._replay.exchange.remote(
-                actor.number, actor.incarnation, self._sent
+                actor.number, actor.incarnation, pack(self._sent)
             )
         with actor.waiting.running():
             if not ray.wait([self._exchange], timeout=seconds)[0]:

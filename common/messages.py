@@ -42,10 +42,6 @@ class Chunk:
     def steps(self) -> int:
         return len(self.reward)
 
-    @property
-    def last(self) -> bool:
-        return self.terminated or self.truncated
-
 
 class Permit(NamedTuple):
     """Replay's leave for an actor to step each of its environments `steps` times."""

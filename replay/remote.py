@@ -3,11 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import ray
 
-from planfleet.common.messages import Bundle, Chunk, Cut, Permit
+from planfleet.common.messages import Bundle, Cut, Permit
+from planfleet.common.packets import Packet
 from planfleet.common.process import tune_process
 from planfleet.common.reports import ReplayReport
 from planfleet.common.specs import Arrays
@@ -39,18 +40,18 @@ class RemoteReplay:
         """Whether it is in a pause, or was within the last `seconds`."""
         return time.monotonic() - self._paused_until.get(worker, -math.inf) < seconds
 
-    async def push(self, actor: int, incarnation: int, chunks: Sequence[Chunk]) -> None:
+    async def push(self, actor: int, incarnation: int, packet: Packet) -> None:
         async with self._changed:
             if not self._server.is_retired(actor, incarnation):
-                self._server.push(actor, chunks)
+                self._server.push(actor, packet)
                 self._changed.notify_all()
 
     async def exchange(
-        self, actor: int, incarnation: int, chunks: Sequence[Chunk]
+        self, actor: int, incarnation: int, packet: Packet
     ) -> tuple[Permit, list[ray.ObjectRef]]:
         """Trades an actor's chunks for its next permit, and tells it of the newest weights."""
         server = self._server
-        await self.push(actor, incarnation, chunks)
+        await self.push(actor, incarnation, packet)
         async with self._changed:
             while not server.is_retired(actor, incarnation):
                 if server.pacer.may_act():

@@ -1,16 +1,16 @@
 """The replay server: joins chunks into episodes, and hands out batches and permits."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from planfleet.common.messages import Bundle, Chunk, Cut, Stream
+from planfleet.common.messages import Bundle, Cut, Stream
+from planfleet.common.packets import Header, Packet
 from planfleet.common.protocols import DataNeeds
 from planfleet.common.reports import EpisodeEnd, ReplayReport
 from planfleet.common.specs import Arrays, TaskSpec
 from planfleet.replay.config import ReplayConfig, columns
 from planfleet.replay.pacing import Pacer, Schedule
 from planfleet.replay.sampling import Sampler
-from planfleet.replay.storage import Storage
+from planfleet.replay.storage import Chain, Storage
 
 # Batches travel in bundles, since a call costs more than a small batch does.
 _BUNDLE_BATCHES = 16
@@ -19,8 +19,7 @@ _SEGMENT_BYTES = 32 * 2**20
 
 
 @dataclass
-class _OpenEpisode:
-    tail: int | None = None
+class _OpenEpisode(Chain):
     total_reward: float = 0.0
     length: int = 0
 
@@ -45,13 +44,15 @@ class ReplayServer:
         self._bundle_batches = min(max(_BUNDLE_BYTES // batch_bytes, 1), _BUNDLE_BATCHES)
         self._segment_rows = max(_SEGMENT_BYTES // row_bytes, 1)
 
-    def push(self, actor: int, chunks: Sequence[Chunk]) -> None:
+    def push(self, actor: int, packet: Packet) -> None:
         """Stores what an actor made of its permit. A chunk seen before is ignored."""
         self.pacer.release(actor)
-        for chunk in chunks:
-            if self._admit(chunk):
-                self.pacer.steps += chunk.steps
-                self._store(chunk)
+        pieces = []
+        for chunk in filter(self._admit, packet.headers()):
+            episode = self._count(chunk)
+            if chunk.steps:
+                pieces.append((chunk.first_row, chunk.steps, episode))
+        self._storage.append(packet.rows, pieces)
 
     def retire(self, actor: int, incarnation: int) -> bool:
         """Ends an actor's open episodes, and takes no more from it. Returns if it gave anything."""
@@ -110,7 +111,7 @@ class ReplayServer:
     def load(self, position: int, rows: Arrays) -> None:
         self._storage.load(position, rows)
 
-    def _admit(self, chunk: Chunk) -> bool:
+    def _admit(self, chunk: Header) -> bool:
         """Whether the chunk is new."""
         stream = chunk.stream
         expected = self._next_sequence.get(stream, 0)
@@ -121,11 +122,12 @@ class ReplayServer:
         self._next_sequence[stream] = chunk.sequence + 1
         return True
 
-    def _store(self, chunk: Chunk) -> None:
-        episode = self._open.setdefault(chunk.stream, _OpenEpisode())
-        if chunk.steps:
-            episode.tail = self._storage.append(chunk, episode.tail)
-        episode.total_reward += float(chunk.reward.sum())
+    def _count(self, chunk: Header) -> _OpenEpisode:
+        """Returns its episode."""
+        if (episode := self._open.get(chunk.stream)) is None:
+            episode = self._open[chunk.stream] = _OpenEpisode()
+        self.pacer.steps += chunk.steps
+        episode.total_reward += chunk.total_reward
         episode.length += chunk.steps
         self._task_terminates |= chunk.terminated
         if chunk.last:
@@ -135,3 +137,4 @@ class ReplayServer:
                 self._ended.append(
                     EpisodeEnd(self.pacer.steps, episode.total_reward, episode.length)
                 )
+        return episode

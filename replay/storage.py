@@ -13,12 +13,24 @@ and a row that was saved once need never be saved again.
 
 import threading
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from planfleet.common.messages import Chunk
 from planfleet.common.specs import Arrays, ArraySpec
 from planfleet.replay.config import check_fits
+
+
+@dataclass
+class Chain:
+    """An episode's rows."""
+
+    tail: int | None = None
+    """The position of the last so far."""
+
+
+Piece = tuple[int, int, Chain]
+"""Of a chunk with steps: its first row among those given, its steps, and its episode."""
 
 
 class Storage:
@@ -50,23 +62,54 @@ class Storage:
         """The position of the oldest live row."""
         return max(self.end - self.capacity, self._floor)
 
-    def append(self, chunk: Chunk, tail: int | None) -> int:
-        """Stores a chunk after `tail`, its episode's last row so far. Returns the new tail."""
-        rows = _as_rows(chunk)
-        if tail is not None and tail >= self.start:
-            rows = {name: column[1:] for name, column in rows.items()}
-            rows["back"][0] = self._arrays["ahead"][tail % self.capacity] = self.end - tail
+    def append(self, rows: Arrays, pieces: Iterable[Piece]) -> None:
+        """Stores each piece of `rows` after its episode's tail, and moves that tail on."""
+        taken: list[int] = []
+        ends, tails, links = [], [], []
+        end, capacity = self.end, self.capacity
+        for first, steps, episode in pieces:
+            tail = episode.tail
+            if tail is not None and tail >= max(end - capacity, self._floor):
+                first += 1  # Its first observation is the tail's.
+                tails.append(tail)
+                links.append(end)
+            else:
+                steps += 1
+            taken += range(first, first + steps)
+            end += steps
+            ends.append(end)
+            episode.tail = end - 1
+        if not taken:
+            return
 
-        count = len(rows["reward"])
-        self._copy_held(before=self.end + count - self.capacity)
-        kept = min(count, self.capacity)
-        slots = np.arange(self.end + count - kept, self.end + count) % self.capacity
-        self.steps += kept - 1 + int(rows["back"][0] > 0)
-        self.steps -= int(np.count_nonzero(self._arrays["ahead"][slots]))
-        for name, column in self._arrays.items():
-            column[slots] = rows[name][-kept:]
-        self.end += count
-        return self.end - 1
+        tail_at, link_at = np.array(tails, np.int64), np.array(links, np.int64)
+        ahead = np.ones(len(taken), np.int32)
+        ahead[np.array(ends) - 1 - self.end] = 0
+        back = np.roll(ahead, 1)
+        back[link_at - self.end] = link_at - tail_at
+        picked = np.array(taken)
+        self._write({name: c[picked] for name, c in rows.items()} | {"back": back, "ahead": ahead})
+        live = tail_at >= self.start
+        self._arrays["ahead"][tail_at[live] % capacity] = (link_at - tail_at)[live]
+        self.steps += int(live.sum())
+
+    def _write(self, rows: Arrays) -> None:
+        end = self.end + len(rows["ahead"])
+        self._copy_held(before=end - self.capacity)
+        position = max(self.end, end - self.capacity)
+        while position < end:  # Twice where the ring wraps.
+            slot = position % self.capacity
+            count = min(end - position, self.capacity - slot)
+            new, slots = (
+                slice(position - self.end, position - self.end + count),
+                slice(slot, slot + count),
+            )
+            self.steps += int(np.count_nonzero(rows["ahead"][new]))
+            self.steps -= int(np.count_nonzero(self._arrays["ahead"][slots]))
+            for name, column in self._arrays.items():
+                column[slots] = rows[name][new]
+            position += count
+        self.end = end
 
     def read(self, name: str, positions: np.ndarray) -> np.ndarray:
         return self._arrays[name][positions % self.capacity]
@@ -112,25 +155,3 @@ class Storage:
     def _copy(self, segment: range) -> Arrays:
         positions = np.arange(segment.start, segment.stop)
         return {name: self.read(name, positions) for name in self._arrays if name != "ahead"}
-
-
-def _as_rows(chunk: Chunk) -> Arrays:
-    """The chunk's T + 1 rows, as if it stood alone."""
-
-    def after_first(steps: np.ndarray) -> np.ndarray:
-        return np.concatenate([np.zeros((1, *steps.shape[1:]), steps.dtype), steps])
-
-    index = np.arange(chunk.steps + 1)
-    first, last = index == 0, index == chunk.steps
-    return {
-        **{f"obs/{name}": obs for name, obs in chunk.obs.items()},
-        **{f"extras/{name}": after_first(extra) for name, extra in chunk.extras.items()},
-        "action": after_first(chunk.action),
-        "reward": after_first(chunk.reward),
-        "version": np.full(len(index), chunk.version),
-        "first": first & chunk.first,
-        "terminated": last & chunk.terminated,
-        "truncated": last & chunk.truncated,
-        "back": (~first).astype(np.int32),
-        "ahead": (~last).astype(np.int32),
-    }

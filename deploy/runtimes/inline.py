@@ -5,14 +5,13 @@ import os
 import socket
 import traceback
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from planfleet.actors.actor import Actor
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common.errors import InputError, ProcessLost, RunError
 from planfleet.common.messages import Cut, Permit, Weights
+from planfleet.common.packets import pack
 from planfleet.common.process import choose_compute
-from planfleet.common.protocols import Compute
 from planfleet.common.reports import Evaluation, ReplayReport
 from planfleet.common.specs import Arrays
 from planfleet.deploy.blueprint import Blueprint
@@ -26,7 +25,6 @@ from planfleet.deploy.runtimes.fleet import (
     RoleFailure,
     actor_name,
 )
-from planfleet.deploy.seating import Seat
 from planfleet.deploy.store.checkpoint import Checkpoint
 
 _UPDATES_PER_TURN = 4
@@ -50,7 +48,7 @@ class InlineFleet:
                 for position, rows in checkpoint.segments():
                     self._replay.load(position, rows)
         with _blame(LEARNER):
-            self._learner = blueprint.learner()(_compute(blueprint.placement.learner))
+            self._learner = blueprint.learner()(choose_compute(blueprint.placement.learner.setup))
             if checkpoint is not None and (state := checkpoint.learner_state()):
                 self._learner.restore(checkpoint.manifest.updates, state)
             self._weights = self._learner.weights()
@@ -85,7 +83,7 @@ class InlineFleet:
         make = self._blueprint.actor(number, incarnation)
         try:
             with _blame(actor_name(number)):
-                self._actors[number] = make(_compute(self._blueprint.placement.actor))
+                self._actors[number] = make(choose_compute(self._blueprint.placement.actor.setup))
         except RoleFailure as failure:
             self._events.append(failure)
 
@@ -96,7 +94,7 @@ class InlineFleet:
         make, seat = self._blueprint.evaluator(), self._blueprint.placement.evaluator
         try:
             with _blame(EVALUATOR):
-                self._evaluator = self._evaluator or make(_compute(seat))
+                self._evaluator = self._evaluator or make(choose_compute(seat.setup))
         except RoleFailure as failure:
             self._events.append(failure)
 
@@ -195,7 +193,7 @@ class InlineFleet:
             self._hand_over(actor)
 
     def _hand_over(self, actor: Actor) -> None:
-        self._replay.push(actor.number, actor.flush())
+        self._replay.push(actor.number, pack(actor.flush()))
         self._events += [actor.report(), self._replay.report()]
 
     def _let_go(self, actor: Actor) -> bool:
@@ -216,13 +214,6 @@ class InlineFleet:
         except RoleFailure as failure:
             self._learner_failure = failure
             raise
-
-
-def _compute(seat: Seat) -> Compute:
-    """On a CPU, `auto` stays eager: the moment of a switch would depend on the clock."""
-    compute = choose_compute(seat.setup)
-    on_cpu = compute.device == "cpu"
-    return replace(compute, compile=False) if on_cpu and compute.compile == "auto" else compute
 
 
 def _close(role: Actor | Evaluator) -> None:

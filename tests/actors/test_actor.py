@@ -41,7 +41,7 @@ def test_a_time_limit_keeps_the_true_last_observation_and_is_no_termination():
     assert ended.obs["state"][:, 0].tolist() == [0, 0, 0, 0, 0, 99]
     assert (ended.first, ended.terminated, ended.truncated) == (True, False, True)
     assert started.obs["state"][:, 0].tolist() == [0, 0, 0]
-    assert (started.first, started.last, started.sequence) == (True, False, 1)
+    assert (started.first, started.truncated, started.sequence) == (True, False, 1)
 
 
 def test_subprocesses_give_the_same_chunks_as_one_process():

@@ -7,7 +7,7 @@ from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import from_mapping
 from planfleet.learner.learner import Learner
 from tests.fakes import make_chunk, make_spec
-from tests.replay.servers import make_server
+from tests.replay.servers import make_server, push
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def learner():
 def feed(learner, poisoned):
     """16 updates, of which those at these places have an observation that is not finite."""
     server = make_server(batch_size=4)
-    server.push(0, [make_chunk(0, 0, 9)])
+    push(server, 0, [make_chunk(0, 0, 9)])
     bundle = server.sample()
     bundle.obs["state"][poisoned, 0, 0] = np.inf
     learner.receive(bundle)

@@ -1,3 +1,4 @@
+from planfleet.common.packets import pack
 from planfleet.common.protocols import DataNeeds
 from planfleet.replay.config import ReplayConfig
 from planfleet.replay.episodes import join_episodes
@@ -11,6 +12,10 @@ def make_server(capacity=1000, window_steps=3, batch_size=64, spec=None, seed=0)
     schedule = Schedule(10**9, 0, None, envs_per_actor=1, total_envs=1)
     needs = DataNeeds(window_steps, batch_size)
     return ReplayServer(ReplayConfig(capacity=capacity), spec or make_spec(), needs, schedule, seed)
+
+
+def push(server, actor, chunks):
+    server.push(actor, pack(chunks))
 
 
 def saved(server, since=0):

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.fakes import make_chunk
-from tests.replay.servers import make_server, stored_episodes
+from tests.replay.servers import make_server, push, stored_episodes
 
 PUSHES = st.lists(
     st.tuples(
@@ -15,6 +15,7 @@ PUSHES = st.lists(
         st.integers(1, 12),  # steps
         st.sampled_from([None, None, "terminated", "truncated", "fault"]),
         st.booleans(),  # whether it is sent twice
+        st.booleans(),  # whether it ends its packet
     ),
     min_size=1,
     max_size=40,
@@ -42,24 +43,26 @@ class PlainReplay:
 
 @settings(max_examples=300)
 @given(capacity=st.integers(2, 80), window=st.integers(1, 6), pushes=PUSHES)
-@example(capacity=3, window=2, pushes=[(0, 1, None, False), (0, 3, None, False)])
+@example(capacity=3, window=2, pushes=[(0, 1, None, False, True), (0, 3, None, False, True)])
 def test_replay_equals_a_plain_list(capacity, window, pushes):
     server, plain = make_server(capacity, window, batch_size=4), PlainReplay(capacity)
     places = {env: (env, 0, 0) for env in range(4)}
-    total = 0
-    for env, steps, ending, twice in pushes:
+    total, chunks = 0, []
+    for env, steps, ending, twice, sends in pushes:
         episode, start, sequence = places[env]
         steps, ending = (0, "truncated") if ending == "fault" else (steps, ending)
         flags = {ending: True} if ending else {}
-        server.push(
-            0, [make_chunk(episode, start, steps, sequence, (0, 0, env), **flags)] * (1 + twice)
-        )
+        chunks += [make_chunk(episode, start, steps, sequence, (0, 0, env), **flags)] * (1 + twice)
         plain.add(episode, start, steps)
         plain.endings[episode] = ending
         places[env] = (
             (episode + 4, 0, sequence + 1) if ending else (episode, start + steps, sequence + 1)
         )
         total += steps
+        if not sends:
+            continue
+        push(server, 0, chunks)
+        chunks = []
 
         expected, report = plain.episodes(), server.report()
         assert (report.steps, report.size) == (total, sum(len(ts) - 1 for ts in expected.values()))

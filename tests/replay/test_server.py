@@ -7,7 +7,7 @@ import pytest
 from planfleet import InputError
 from planfleet.replay.storage import Storage
 from tests.fakes import make_chunk, make_spec
-from tests.replay.servers import make_server, restored, saved, stored_episodes
+from tests.replay.servers import make_server, push, restored, saved, stored_episodes
 
 
 def times(episode):
@@ -24,8 +24,8 @@ def assert_contiguous(bundle):
 
 def test_interleaved_chunks_join_into_whole_episodes_with_exact_returns():
     server = make_server()
-    server.push(0, [make_chunk(0, 0, 2), make_chunk(1, 0, 1, stream=(0, 0, 1))])
-    server.push(0, [make_chunk(1, 1, 1, 1, (0, 0, 1)), make_chunk(0, 2, 3, 1, terminated=True)])
+    push(server, 0, [make_chunk(0, 0, 2), make_chunk(1, 0, 1, stream=(0, 0, 1))])
+    push(server, 0, [make_chunk(1, 1, 1, 1, (0, 0, 1)), make_chunk(0, 2, 3, 1, terminated=True)])
     ended, still_open = stored_episodes(server)
     assert (times(ended), ended["terminated"], ended["truncated"]) == (
         [0, 1, 2, 3, 4, 5],
@@ -44,21 +44,21 @@ def test_interleaved_chunks_join_into_whole_episodes_with_exact_returns():
 
 def test_a_retried_push_is_stored_once():
     server, chunks = make_server(), [make_chunk(0, 0, 2), make_chunk(0, 2, 2, 1, truncated=True)]
-    server.push(0, chunks[:1])
-    server.push(0, chunks)
-    server.push(0, chunks)
+    push(server, 0, chunks[:1])
+    push(server, 0, chunks)
+    push(server, 0, chunks)
     assert [times(episode) for episode in stored_episodes(server)] == [[0, 1, 2, 3, 4]]
     assert server.report().steps == 4
 
 
 def test_a_replaced_actors_open_episode_ends_as_truncated_and_its_late_chunks_are_ignored():
     server = make_server()
-    server.push(0, [make_chunk(0, 0, 2)])
-    server.push(1, [make_chunk(1, 0, 2, stream=(1, 0, 0))])
+    push(server, 0, [make_chunk(0, 0, 2)])
+    push(server, 1, [make_chunk(1, 0, 2, stream=(1, 0, 0))])
     assert server.retire(0, incarnation=0)
     assert not server.retire(2, incarnation=0)
-    server.push(0, [make_chunk(2, 0, 2, stream=(0, 1, 0))])
-    server.push(0, [make_chunk(0, 2, 2, 1)])
+    push(server, 0, [make_chunk(2, 0, 2, stream=(0, 1, 0))])
+    push(server, 0, [make_chunk(0, 2, 2, 1)])
     episodes = stored_episodes(server)
     assert [(len(e["reward"]), e["truncated"]) for e in episodes] == [
         (2, True),
@@ -69,7 +69,7 @@ def test_a_replaced_actors_open_episode_ends_as_truncated_and_its_late_chunks_ar
 
 def test_chunks_on_either_side_of_a_lost_one_are_not_joined():
     server = make_server()
-    server.push(0, [make_chunk(0, 0, 2), make_chunk(0, 4, 2, sequence=2)])
+    push(server, 0, [make_chunk(0, 0, 2), make_chunk(0, 4, 2, sequence=2)])
     assert [times(episode) for episode in stored_episodes(server)] == [[0, 1, 2], [4, 5, 6]]
 
 
@@ -78,8 +78,10 @@ def test_windows_stay_contiguous_as_37_step_episodes_and_then_a_huge_one_wrap_ar
     for episode, length in enumerate([37] * 12 + [350]):
         for start in range(0, length, 10):
             steps = min(10, length - start)
-            server.push(
-                0, [make_chunk(episode, start, steps, sequence, truncated=start + steps == length)]
+            push(
+                server,
+                0,
+                [make_chunk(episode, start, steps, sequence, truncated=start + steps == length)],
             )
             sequence += 1
             assert_contiguous(server.sample())
@@ -88,8 +90,10 @@ def test_windows_stay_contiguous_as_37_step_episodes_and_then_a_huge_one_wrap_ar
 
 def test_every_step_starts_a_window_equally_often_even_in_one_step_episodes():
     server = make_server(batch_size=4096)
-    server.push(
-        0, [make_chunk(n, 0, steps, n, terminated=True) for n, steps in enumerate([1, 3, 20, 50])]
+    push(
+        server,
+        0,
+        [make_chunk(n, 0, steps, n, terminated=True) for n, steps in enumerate([1, 3, 20, 50])],
     )
     starts = Counter(map(tuple, server.sample().obs["state"][:, 0].reshape(-1, 2).tolist()))
     assert len(starts) == 74
@@ -98,9 +102,9 @@ def test_every_step_starts_a_window_equally_often_even_in_one_step_episodes():
 
 def test_a_termination_is_flagged_on_its_own_step_at_every_place_in_a_window():
     server = make_server()
-    server.push(0, [make_chunk(0, 0, 6, truncated=True)])
+    push(server, 0, [make_chunk(0, 0, 6, truncated=True)])
     assert not server.sample().task_terminates
-    server.push(0, [make_chunk(1, 0, 6, 1, terminated=True)])
+    push(server, 0, [make_chunk(1, 0, 6, 1, terminated=True)])
     bundle = server.sample()
     reaches_end = (bundle.obs["state"][:, 1:, :, 0] == (1, 6)).all(-1) & bundle.mask
     assert bundle.task_terminates
@@ -118,7 +122,7 @@ def test_painted_frames_are_stacked_as_the_actor_saw_them_at_the_start_and_after
         chunk.obs["state"] = np.tile(chunk.obs["state"][:, None, None], (1, 4, 4, 1)).astype(
             np.uint8
         )
-        server.push(0, [chunk])
+        push(server, 0, [chunk])
         stacks = server.sample().obs["state"]
         episode, t = np.moveaxis(stacks[:, 0, :, :, 3, 3].astype(int), -1, 0)
         assert stacks.dtype == np.uint8
@@ -136,7 +140,7 @@ def test_a_batch_does_the_same_work_with_ten_thousand_steps_stored_as_with_ten_m
     def work(chunks):
         server = make_server(capacity=10_001_000)
         for number in range(chunks):
-            server.push(0, [make_chunk(number, 0, 10_000, number, truncated=True)])
+            push(server, 0, [make_chunk(number, 0, 10_000, number, truncated=True)])
         rows_read.clear()
         tracemalloc.start()
         server.sample()
@@ -157,7 +161,7 @@ def test_five_million_images_are_refused_with_their_size_on_a_small_machine(monk
 
 def test_a_replay_too_small_for_one_stack_says_so():
     server = make_server(capacity=2, spec=make_spec(frame_stack=4))
-    server.push(0, [make_chunk(0, 0, 9)])
+    push(server, 0, [make_chunk(0, 0, 9)])
     with pytest.raises(InputError, match=r"replay\.capacity=2 is too small"):
         server.sample()
 
@@ -165,7 +169,7 @@ def test_a_replay_too_small_for_one_stack_says_so():
 def filled(capacity, episodes=9):
     server = make_server(capacity)
     for number in range(episodes):
-        server.push(0, [make_chunk(number, 0, 10, number, terminated=True)])
+        push(server, 0, [make_chunk(number, 0, 10, number, terminated=True)])
     return server
 
 
@@ -182,14 +186,14 @@ def test_replay_is_restored_at_any_capacity(capacity, episodes):
     server = restored(filled(capacity=44), capacity=capacity)
     assert [episode["obs"][0, 0] for episode in stored_episodes(server)] == episodes
     assert (server.report().size, server.report().steps) == (10 * len(episodes), 90)
-    server.push(0, [make_chunk(9, 0, 10, stream=(0, 1, 0))])
+    push(server, 0, [make_chunk(9, 0, 10, stream=(0, 1, 0))])
     assert_contiguous(server.sample())
 
 
 def test_a_cut_brings_only_new_rows_even_if_the_ring_overtakes_them_before_they_are_saved():
     server = filled(capacity=30, episodes=2)
     first, _ = saved(server)
-    server.push(0, [make_chunk(2, 0, 4, 2)])
+    push(server, 0, [make_chunk(2, 0, 4, 2)])
     _, [segment] = server.cut(first.end)
-    server.push(0, [make_chunk(2, 4, 100, 3)])
+    push(server, 0, [make_chunk(2, 4, 100, 3)])
     assert server.export(segment)["obs/state"].tolist() == [[2, t] for t in range(5)]
