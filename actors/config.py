@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from planfleet.common.protocols import Precision
 from planfleet.common.settings import DERIVED, Settings
 
 
@@ -29,6 +30,8 @@ class ActorsConfig(Settings):
     """CPUs that Ray reserves for each, and its threads. `auto`: one thread, and none reserved."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     """The share of a GPU on which each plans. `auto`: equal shares of what the learner leaves."""
+    precision: Precision = "float32"
+    """Of their matrix products. `int8` (CPUs) and `bfloat16` are approximate, for wide models."""
     resources: dict[str, PositiveFloat] = Field(default={})
     """Custom Ray resources that each needs, and the evaluator too."""
     timeout_seconds: PositiveFloat = 120.0

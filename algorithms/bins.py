@@ -3,21 +3,37 @@
 import torch
 from torch import Tensor
 
+from planfleet.algorithms.kernels import rows
+from planfleet.algorithms.kernels.backprop import OfLogits
+
 LIMIT = 10.0
 """Bin centres span [-LIMIT, LIMIT], which covers values up to ±22,025."""
 
 
 def decode(logits: Tensor) -> Tensor:
     """[..., bins] to the value [...]: symexp of the expected centre."""
+    if rows.in_use():
+        return _fused("decode", logits, logits.reshape(-1, logits.shape[-1]))
     centres = torch.linspace(-LIMIT, LIMIT, logits.shape[-1], device=logits.device)
     mean = (logits.softmax(-1) * centres).sum(-1)
     return mean.sign() * mean.abs().expm1()
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    """The loss [...] against `target` split between its two nearest centres. It may broadcast."""
+    """The loss [...] against `target` split between its two nearest centres.
+
+    An ensemble's `logits` have one more dimension in front, and its heads share the target.
+    """
     bins = logits.shape[-1]
     symlog = (target.sign() * target.abs().log1p()).clamp(-LIMIT, LIMIT)
     position = (symlog + LIMIT) / (2 * LIMIT / (bins - 1))
+    if rows.in_use():
+        by_head = logits.reshape(-1, position.numel(), bins)
+        return _fused("cross_entropy", logits, by_head, position.contiguous())
     distance = (position[..., None] - torch.arange(bins, device=logits.device)).abs()
     return -((1 - distance).relu() * logits.log_softmax(-1)).sum(-1)
+
+
+def _fused(kernel: str, logits: Tensor, as_rows: Tensor, *others: Tensor) -> Tensor:
+    run = OfLogits.apply if logits.requires_grad else rows.of_logits
+    return run(kernel, as_rows.contiguous(), *others).view(logits.shape[:-1])

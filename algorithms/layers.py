@@ -1,15 +1,20 @@
 """Stacks of normed layers, alone or as an ensemble."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from planfleet.algorithms import precision
 from planfleet.algorithms.activations import mish
+from planfleet.algorithms.kernels import rows
+from planfleet.algorithms.kernels.backprop import FusedStack
 
 Activation = Callable[[Tensor], Tensor]
+"""`mish` or `simnorm`. Its kernel has the same name."""
 
 
 class _Affine(nn.Module):
@@ -19,6 +24,13 @@ class _Affine(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(shape))
         self.bias = nn.Parameter(torch.zeros(shape))
+
+
+class _Parameters(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+    gain: Any = None
+    shift: Any = None
 
 
 class Layer(nn.Module):
@@ -31,18 +43,47 @@ class Layer(nn.Module):
         self.weight = nn.Parameter(torch.zeros(*heads, outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(*heads, outputs))
         self.activation = activation
+        self.approximation: precision.Approximation | None = None
         if activation is not None:
             self.norm = _Affine((*heads, outputs))
 
-    def activate(self, x: Tensor, pick: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """What follows the product. In an ensemble, `pick` gives the heads' parameters."""
+    def pick(self, heads: Tensor | None, frozen: bool) -> _Parameters:
+        found: list[Tensor] = [self.weight, self.bias]
+        if self.activation is not None:
+            found += self.norm.weight, self.norm.bias
+        if frozen:
+            found = [tensor.detach() for tensor in found]
+        return _Parameters(*(found if heads is None else [t.index_select(0, heads) for t in found]))
+
+    def multiply(
+        self, x: Tensor, extra: Tensor | None, weight: Tensor, heads: Tensor | None
+    ) -> Tensor:
+        """A row of `x` may serve several in a row of `extra`, and is then multiplied once."""
+        if extra is None:
+            if self.approximation is None:
+                return precision.product(x, weight)
+            return self.approximation(x, weight, heads)
+        for_x, for_extra = weight.split_with_sizes([x.shape[1], extra.shape[1]], -1)
+        if len(x) != len(extra):
+            own = precision.product(extra, for_extra).unflatten(-2, (len(x), len(extra) // len(x)))
+            return own.add_(precision.product(x, for_x).unsqueeze(-2)).flatten(-3, -2)
+        if self.approximation is None:
+            return precision.product(torch.cat([x, extra], 1), weight)
+        return self.approximation(x, for_x, heads).add_(precision.product(extra, for_extra))
+
+    def finish(self, h: Tensor, own: _Parameters, dropout: Tensor | None, fused: bool) -> Tensor:
+        """All that follows the product `h`, which is used up."""
+        if fused and self.activation is not None:
+            return rows.normed(h, rows.Norm(self.activation.__name__, *own[1:]), dropout, out=h)
+        h = h.add_(own.bias.unsqueeze(-2))
         if self.activation is None:
-            return x
-        gain, bias = self.norm.weight, self.norm.bias
-        if pick is None:
-            return self.activation(functional.layer_norm(x, x.shape[-1:], gain, bias))
-        normed = functional.layer_norm(x, x.shape[-1:])
-        return self.activation(torch.addcmul(pick(bias)[:, None], normed, pick(gain)[:, None]))
+            return h
+        if dropout is not None:
+            h = h * dropout
+        if h.dim() == 2:
+            return self.activation(functional.layer_norm(h, h.shape[-1:], own.gain, own.shift))
+        unit = functional.layer_norm(h, h.shape[-1:])
+        return self.activation(torch.addcmul(own.shift[:, None], unit, own.gain[:, None]))
 
 
 class _Stack(nn.Module):
@@ -57,6 +98,41 @@ class _Stack(nn.Module):
         ]
         for index, layer in enumerate(self.layers):
             self.add_module(str(index), layer)
+        self._kernels = [activation and activation.__name__ for activation in activations]
+        normed = widths[1:] if last else widths[1:-1]
+        self._fits_kernels = all(width % rows.LANES == 0 for width in normed)
+
+    def approximate(self, name: str) -> None:
+        """For acting: the normed layers use that precision. Call it whenever weights change."""
+        for layer in self.layers:
+            if layer.activation is not None:
+                layer.approximation = precision.approximation(layer.weight, name)
+
+    def _run(
+        self,
+        x: Tensor,
+        extra: Tensor | None,
+        dropout: Tensor | None = None,
+        heads: Tensor | None = None,
+        frozen: bool = False,
+    ) -> Tensor:
+        leading, x = (x if extra is None else extra).shape[:-1], _as_rows(x)
+        extra = None if extra is None else _as_rows(extra)
+        dropout = None if dropout is None else dropout.flatten(1, -2)
+        training = torch.is_grad_enabled()
+        picked = [layer.pick(heads, frozen and training) for layer in self.layers]
+        fused = self._fits_kernels and rows.in_use()
+        if fused and training:
+            x = FusedStack.apply(self._kernels, x, extra, dropout, *chain(*picked))
+        else:
+            for layer, own in zip(self.layers, picked, strict=True):
+                x = layer.finish(layer.multiply(x, extra, own.weight, heads), own, dropout, fused)
+                extra = dropout = None
+        return x if len(leading) == 1 else x.view(*x.shape[:-2], *leading, x.shape[-1])
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    return x if x.dim() == 2 else x.reshape(-1, x.shape[-1])
 
 
 class MLP(_Stack):
@@ -66,19 +142,11 @@ class MLP(_Stack):
         super().__init__(widths, last)
 
     def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
-        """The output for `x` joined with `extra`. Where `x` broadcasts, its share is done once."""
-        first, *rest = self.layers
-        if extra is None:
-            x = functional.linear(x, first.weight, first.bias)
-        elif x.shape[:-1] == extra.shape[:-1]:
-            x = functional.linear(torch.cat([x, extra], -1), first.weight, first.bias)
-        else:
-            for_x, for_extra = first.weight.split([x.shape[-1], extra.shape[-1]], -1)
-            x = functional.linear(x, for_x, first.bias) + functional.linear(extra, for_extra)
-        x = first.activate(x)
-        for layer in rest:
-            x = layer.activate(functional.linear(x, layer.weight, layer.bias))
-        return x
+        """The output [..., out] for `x` joined with `extra`.
+
+        Without gradients, `x` may be [envs, 1, in] beside [envs, candidates, in].
+        """
+        return self._run(x, extra)
 
 
 class Ensemble(_Stack):
@@ -88,26 +156,18 @@ class Ensemble(_Stack):
         super().__init__(widths, None, (heads,))
         self.heads = heads
 
-    def forward(self, x: Tensor, dropout: Tensor | None = None) -> Tensor:
-        """[..., in] to [heads, ..., out]. `dropout` [heads, ..., width] masks the first layer."""
-        return self._run(x, lambda parameter: parameter, dropout)
+    def forward(
+        self, x: Tensor, extra: Tensor | None = None, dropout: Tensor | None = None
+    ) -> Tensor:
+        """Gives [heads, ..., out]. `dropout` [heads, ..., width] masks the first layer."""
+        return self._run(x, extra, dropout)
 
-    def frozen_pair(self, x: Tensor, noise: Tensor, dropout: Tensor | None = None) -> Tensor:
+    def frozen_pair(
+        self, x: Tensor, extra: Tensor | None, noise: Tensor, dropout: Tensor | None = None
+    ) -> Tensor:
         """The two heads whose `noise` [heads] is largest: [2, ..., out].
 
-        The others are never computed, and a gradient reaches `x` alone.
+        The others are never computed, and a gradient reaches the inputs alone.
         """
-        if self.heads == 2:
-            return self._run(x, Tensor.detach, dropout)
-        pair = noise.topk(2).indices
-        return self._run(x, lambda parameter: parameter.detach().index_select(0, pair), dropout)
-
-    def _run(self, x: Tensor, pick: Callable[[Tensor], Tensor], dropout: Tensor | None) -> Tensor:
-        leading, x = x.shape[:-1], x.flatten(0, -2)
-        for index, layer in enumerate(self.layers):
-            weight = pick(layer.weight)
-            x = torch.baddbmm(pick(layer.bias)[:, None], x.expand(len(weight), -1, -1), weight.mT)
-            if index == 0 and dropout is not None:
-                x = x * dropout.flatten(1, -2)
-            x = layer.activate(x, pick)
-        return x.unflatten(1, leading)
+        pair = None if self.heads == 2 else noise.topk(2).indices
+        return self._run(x, extra, dropout, pair, frozen=True)

@@ -1,12 +1,17 @@
-"""Adam with gradient clipping, whose state is a flat set of tensors."""
+"""Adam with gradient clipping, whose state is a flat set of tensors.
 
-from collections import defaultdict
+It calls torch's fused kernel itself. `torch.optim` takes over a second to load, and for a small
+model spends longer around that kernel than in it.
+"""
+
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from planfleet.common.protocols import Tensors
+
+_MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 
 
 class ClippedAdam:
@@ -15,40 +20,58 @@ class ClippedAdam:
     def __init__(
         self, groups: Sequence[tuple[dict[str, nn.Parameter], float]], eps: float, max_norm: float
     ) -> None:
+        self._groups, self._eps, self._max_norm = groups, eps, max_norm
         self._parameters = {name: p for group, _ in groups for name, p in group.items()}
-        self._max_norm = max_norm
-        device = next(iter(self._parameters.values())).device
-        self._adam = torch.optim.Adam(
-            [{"params": list(group.values()), "lr": lr} for group, lr in groups],
-            eps=eps,
-            fused=device.type in ("cpu", "cuda"),
-        )
+        self._moments: dict[str, tuple[Tensor, ...]] = {}
 
     def minimize(self, loss: Tensor) -> Tensor:
         """One step, unless the loss or gradient is not finite. Returns the unclipped norm."""
-        loss.backward()
-        norm = nn.utils.clip_grad_norm_(self._parameters.values(), self._max_norm, foreach=None)
-        if self._adam.defaults["fused"]:
-            # The fused kernel reads this flag on the device, so a GPU is never waited for.
-            self._adam.found_inf = (~(norm + loss.detach()).isfinite()).float()  # type: ignore[attr-defined]
-        self._adam.step()
-        self._adam.zero_grad()
+        found = torch.autograd.grad(loss, list(self._parameters.values()), allow_unused=True)
+        pairs = zip(self._parameters, found, strict=True)
+        grads = {name: grad.contiguous() for name, grad in pairs if grad is not None}
+        norm = torch.stack(torch._foreach_norm(list(grads.values()))).norm()
+        # The kernel reads both on the device, so a GPU is never waited for.
+        excess = ((norm + 1e-6) / self._max_norm).clamp(min=1)
+        skip = (~(norm + loss.detach()).isfinite()).float()
+        for group, lr in self._groups:
+            self._step({name: grads[name] for name in group if name in grads}, lr, excess, skip)
         return norm
+
+    @torch.no_grad()
+    def _step(self, grads: Tensors, lr: float, excess: Tensor, skip: Tensor) -> None:
+        for name, grad in grads.items():
+            if name not in self._moments:
+                zeros = torch.zeros_like(grad)
+                self._moments[name] = zeros, zeros.clone(), grad.new_zeros(())
+        means, squares, steps = map(list, zip(*map(self._moments.get, grads), strict=True))
+        torch._foreach_add_(steps, [1 - skip] * len(steps))
+        parameters: list[Tensor] = [self._parameters[name] for name in grads]
+        torch._fused_adam_(
+            *(parameters, list(grads.values())),
+            *(means, squares, [], steps),
+            lr=lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=self._eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=excess,
+            found_inf=skip,
+        )
 
     def state(self) -> Tensors:
         """By `parameter/moment`. A parameter that has had no gradient yet has no entries."""
         return {
             f"{name}/{moment}": value
-            for name, parameter in self._parameters.items()
-            for moment, value in self._adam.state.get(parameter, {}).items()
+            for name, values in self._moments.items()
+            for moment, value in zip(_MOMENTS, values, strict=True)
         }
 
     def load_state(self, state: Tensors) -> None:
         """Takes the entries of its own parameters, and ignores the rest."""
-        positions = {name: position for position, name in enumerate(self._parameters)}
-        moments: dict[int, Tensors] = defaultdict(dict)
-        for key, value in state.items():
-            name, _, moment = key.rpartition("/")
-            if name in positions:
-                moments[positions[name]][moment] = value.clone()
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+        self._moments = {
+            name: tuple(state[f"{name}/{moment}"].to(p.device, copy=True) for moment in _MOMENTS)
+            for name, p in self._parameters.items()
+            if f"{name}/step" in state
+        }

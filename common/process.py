@@ -29,7 +29,8 @@ def tune_process(threads: int) -> None:
 def choose_compute(setup: Setup) -> Compute:
     if setup.gpu and not torch.cuda.is_available():
         log.warning("Ray assigned a GPU, but torch there cannot use CUDA. Running on the CPU.")
-    return Compute("cuda" if setup.gpu and torch.cuda.is_available() else "cpu", setup.compile)
+    device = "cuda" if setup.gpu and torch.cuda.is_available() else "cpu"
+    return Compute(device, setup.compile, setup.precision)
 
 
 class _Notices(logging.Handler):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # Settings are read, and refused, without the seconds that to
 
 Tensors = dict[str, "Tensor"]
 CompileMode = bool | Literal["auto"]
+Precision = Literal["float32", "bfloat16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Compute:
 
     device: str = "cpu"
     compile: CompileMode = False
+    precision: Precision = "float32"
+    """What a policy may round its matrix products to."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Setup:
     compile: CompileMode
     threads: int
     niceness: int = 0
+    precision: Precision = "float32"
 
 
 class Inputs(NamedTuple):

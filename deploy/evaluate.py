@@ -20,7 +20,7 @@ from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.store.policy_file import read_policy
 
 _KEYS = (
-    *("task", "seed", "learner.device"),
+    *("task", "seed", "learner.device", "actors.precision"),
     *("env.kwargs", "env.action_repeat", "env.max_steps", "env.subprocess"),
     *("eval.episodes", "eval.envs", "eval.max_steps", "eval.kwargs"),
 )
@@ -55,7 +55,9 @@ def evaluate(path: Path, overrides: Sequence[Setting]) -> Evaluation:
     spec = inspect_task(task.with_kwargs(config.eval.kwargs))
     check_same_spaces(stored.spec, spec, f"task={config.task}")
     gpu = place(config, local_hardware()).learner.setup.gpu
-    compute = choose_compute(Setup(gpu, compile=False, threads=1))
-    evaluator = Evaluator(config.method, spec, task, config.eval, compute)
-    with showing_notices(), contextlib.closing(evaluator):
-        return evaluator.evaluate(stored.weights, config.seed)
+    # On a GPU, compiling would outlast the evaluation.
+    setup = Setup(gpu, False if gpu else "auto", threads=1, precision=config.actors.precision)
+    with showing_notices():
+        evaluator = Evaluator(config.method, spec, task, config.eval, choose_compute(setup))
+        with contextlib.closing(evaluator):
+            return evaluator.evaluate(stored.weights, config.seed)

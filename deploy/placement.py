@@ -3,6 +3,7 @@
 import heapq
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Setup
@@ -36,6 +37,11 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
     """Raises where the roles cannot all be placed, since Ray would wait for ever."""
     actors = config.actors
     learner_gpus, actor_gpus, evaluator_gpus = _share_gpus(config, hardware)
+    if actors.precision == "int8" and actor_gpus:
+        raise InputError(
+            "actors.precision=int8 is for CPUs, and the actors plan on a GPU. "
+            "Try actors.precision=bfloat16, or actors.gpus=0."
+        )
     reserved = 0 if actors.cpus == "auto" else actors.cpus
     if config.runtime == "ray":
         if actors.count * _LEAST_ACTOR_BYTES > hardware.memory_bytes:
@@ -50,18 +56,20 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
             present = hardware.resources.get(name, 0)
             _check_fits(f"actors.resources.{name}", amount, users, present, name, hardware)
 
-    def seat(cpus: float, gpus: float, threads: float, acts: bool, niceness: int = 0) -> Seat:
-        setup = Setup(gpus > 0, config.compile, max(int(threads), 1), niceness)
+    def seat(cpus: float, gpus: float, threads: float, acts: bool, **rest: Any) -> Seat:
+        setup = Setup(gpus > 0, config.compile, max(int(threads), 1), **rest)
         return Seat(cpus, gpus, actors.resources if acts else {}, setup)
 
     learner = seat(0, learner_gpus, 1, False)
-    actor = seat(reserved, actor_gpus, reserved, True, _ACTOR_NICENESS)
-    evaluator = seat(0, evaluator_gpus, reserved, True, _EVALUATOR_NICENESS)
+    actor = seat(
+        reserved, actor_gpus, reserved, True, niceness=_ACTOR_NICENESS, precision=actors.precision
+    )
+    evaluator = seat(0, evaluator_gpus, reserved, True, niceness=_EVALUATOR_NICENESS)
     cpus, neighbours = hardware.cpus, actors.count
     if hardware.nodes:
         others = [evaluator] * bool(config.eval.episodes)
         cpus, neighbours = rehearse(hardware.nodes, learner, actor, actors.count, others)
-    if not learner_gpus:  # One spare core is left to replay, the evaluator and the compiler.
+    if not learner_gpus:  # One spare core is left to replay and the evaluator.
         spare = cpus - neighbours * (reserved or 1) - 1
         learner = seat(0, 0, min(spare, _MAX_LEARNER_THREADS), False)
     return Placement(learner, actor, evaluator)

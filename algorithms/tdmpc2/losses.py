@@ -38,12 +38,13 @@ def model_loss(
         rollout.append(model.dynamics(rollout[-1], action))
     z = torch.stack(rollout)
 
-    z_action = torch.cat([z[:-1], batch.action], -1)
-    q_logits = model.q(z_action, noise.get("dropout"))
+    before = z[:-1]
+    reward_logits = model.reward(before, batch.action)
+    q_logits = model.q(before, batch.action, noise.get("dropout"))
     weight = _step_weights(batch.mask, config.rho)
     terms = {
         "consistency": (weight * (z[1:] - next_z).square().mean(-1)).sum(),
-        "reward": (weight * bins.cross_entropy(model.reward(z_action), batch.reward)).sum(),
+        "reward": (weight * bins.cross_entropy(reward_logits, batch.reward)).sum(),
         "value": (weight * bins.cross_entropy(q_logits, target).mean(0)).sum(),
     }
     loss = (

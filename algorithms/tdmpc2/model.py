@@ -42,6 +42,11 @@ class WorldModel(nn.Module):
             if isinstance(layer, Layer) and layer not in outputs:
                 nn.init.normal_(layer.weight, std=0.02, generator=generator)
 
+    def approximate(self, precision: str) -> None:
+        """Of the networks that a plan runs for each candidate. Call it whenever weights change."""
+        for network in (self.dynamics, self.reward, self.termination, self.policy, self.q):
+            network.approximate(precision)
+
     def encode(self, obs: Tensors) -> Tensor:
         """Observations [..., frames, *shape] to latents [..., latent]."""
         parts = [obs[name].flatten(-dims).float() for name, dims in self._obs_dims.items()]
@@ -70,4 +75,4 @@ def two_values(
     q: Ensemble, z: Tensor, action: Tensor, head_noise: Tensor, dropout: Tensor | None = None
 ) -> Tensor:
     """The values [2, ...] of a random pair of heads, whose weights get no gradient."""
-    return bins.decode(q.frozen_pair(torch.cat([z, action], -1), head_noise, dropout))
+    return bins.decode(q.frozen_pair(z, action, head_noise, dropout))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from planfleet.algorithms.compiling import Compiled, begin_step
+from planfleet.algorithms import precision
+from planfleet.algorithms.compiling import begin_step, compiled
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.model import WorldModel
@@ -16,12 +17,15 @@ class TDMPC2Policy:
 
     def __init__(self, config: TDMPC2, spec: TaskSpec, compute: Compute) -> None:
         self._config, self._actions, self._device = config, spec.action.size, compute.device
+        precision.check(compute)
+        self._precision = compute.precision
         with torch.device(compute.device):
             self.model = WorldModel(config, spec).requires_grad_(False)
         self._terminates = False
         # One iteration is compiled, not the whole plan: that takes a fraction of the time.
-        self._refine = {flag: Compiled(planner.refine, compute) for flag in (False, True)}
-        self._propose = Compiled(planner.propose, compute)
+        self._refine = {flag: compiled(planner.refine, compute) for flag in (False, True)}
+        self._propose = compiled(planner.propose, compute)
+        self._react = compiled(_react, compute)
 
     def initial_state(self, envs: int) -> Tensors:
         if not self._config.plan:
@@ -35,20 +39,21 @@ class TDMPC2Policy:
 
     def load_weights(self, weights: Tensors) -> None:
         self.model.load_state_dict(weights)
+        self.model.approximate(self._precision)
         self._terminates = bool(weights["task_terminates"])
 
     @torch.no_grad()
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
+        begin_step()
         jitter = noise["explore"] if explore else torch.zeros_like(noise["explore"])
         if not self._config.plan:
-            return Decision(self.model.sample_action(self.model.encode(inputs.obs), jitter), {}, {})
+            return Decision(self._react(self.model, inputs.obs, jitter), {}, {})
         previous = torch.where(inputs.is_first[:, None, None], 0.0, state["mean"])
         action, spread, mean = self._plan(inputs.obs, previous, noise)
         return Decision((action + spread * jitter).clamp(-1, 1), {"mean": mean}, {})
 
     def _plan(self, obs: Tensors, previous: Tensor, noise: Tensors) -> tuple[Tensor, ...]:
         """Returns the chosen first action, its spread, and the plan's mean."""
-        begin_step()
         config, refine = self._config, self._refine[self._terminates]
         z, proposed = self._propose(self.model, obs, noise["policy"])
         shifted = [*previous[:, 1:].unbind(1), torch.zeros_like(previous[:, 0])]
@@ -61,3 +66,7 @@ class TDMPC2Policy:
             )
         action = planner.draw(elites[0], weights, noise["elite"])
         return action, std[0, :, 0], mean[:, :, 0].transpose(0, 1).clone()
+
+
+def _react(model: WorldModel, obs: Tensors, noise: Tensor) -> Tensor:
+    return model.sample_action(model.encode(obs), noise)

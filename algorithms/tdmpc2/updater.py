@@ -6,7 +6,7 @@ import zlib
 import torch
 from torch import nn
 
-from planfleet.algorithms.compiling import Compiled, begin_step
+from planfleet.algorithms.compiling import begin_step, compiled
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
@@ -37,8 +37,8 @@ class TDMPC2Updater:
             [(self._parameters("policy"), config.lr)], eps=1e-5, max_norm=config.max_grad_norm
         )
         # The first termination adds a loss, and so changes the graph.
-        self._model_loss = {flag: Compiled(model_loss, compute) for flag in (False, True)}
-        self._policy_loss = Compiled(policy_loss, compute)
+        self._model_loss = {flag: compiled(model_loss, compute) for flag in (False, True)}
+        self._policy_loss = compiled(policy_loss, compute)
 
     def update(self, batch: Batch) -> Tensors:
         steps, windows, actions = batch.action.shape

@@ -57,7 +57,7 @@ class RunConfig(Settings):
     runtime: Literal["ray", "inline"] = "ray"
     """`inline` runs every role in turn in one process, and on a CPU repeats bit for bit."""
     compile: CompileMode = "auto"
-    """`auto` starts eagerly and compiles on spare CPU time. `true` waits for the compiler."""
+    """`auto`: fused kernels on a CPU; on a GPU, CUDA graphs once ready. `true` waits for them."""
 
     env: EnvConfig = EnvConfig()
     actors: ActorsConfig = ActorsConfig()

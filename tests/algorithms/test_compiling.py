@@ -1,80 +1,51 @@
-import time
+import os
 
 import pytest
-import torch
-from torch._dynamo.utils import counters
 
 from planfleet import InputError
-from planfleet.algorithms import compiling
-from planfleet.algorithms.compiling import Compiled
+from planfleet.algorithms.compiling import compiled
+from planfleet.algorithms.kernels import rows
 from planfleet.common.protocols import Compute
 
-
-def loss_of(weight, x):
-    return (x * weight).tanh().sum(), x + 1
+AUTO = Compute(compile="auto")
 
 
-def with_graph_break(x):
-    return x + 1 if x.sum().item() > 0 else x
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """As in a new process, on a new machine."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    rows._kernels.cache_clear()
+    yield tmp_path / f"planfleet-kernels-{os.getuid()}"
+    rows._kernels.cache_clear()
 
 
-@pytest.fixture
-def hot(monkeypatch, tmp_path):
-    monkeypatch.setattr(compiling, "HOT_SECONDS", 0.0)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # A lock that no other run holds.
+def test_kernels_are_built_once_and_serve_only_the_compiled_function(cache):
+    assert not compiled(rows.in_use, Compute(compile=False))()
+    assert not cache.exists()
+    assert compiled(rows.in_use, AUTO)()
+    assert not rows.in_use()
+
+    [library] = cache.glob("*.so")
+    first = library.stat()
+    rows._kernels.cache_clear()
+    assert compiled(rows.in_use, AUTO)()
+    assert (library.stat().st_ino, library.stat().st_mtime) == (first.st_ino, first.st_mtime)
 
 
-def call_until_helper_ends(function, *args):
-    function(*args)
-    deadline = time.monotonic() + 600
-    while function._helper is not None:
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-        function(*args)
-
-
-def test_a_function_that_is_not_hot_starts_no_compiler():
-    function = Compiled(loss_of, Compute(compile="auto"))
-    for _ in range(100):
-        function(torch.ones(3), torch.ones(3))
-    assert not function.is_compiled
-    assert function._helper is None
-
-
-@pytest.mark.usefixtures("hot")
-def test_a_hot_function_runs_eagerly_until_a_helper_has_filled_the_cache():
-    function = Compiled(loss_of, Compute(compile="auto"))
-    weight, x = torch.full((11,), 0.5, requires_grad=True), torch.arange(11.0)
-    function(weight, x)
-    second = Compiled(loss_of, Compute(compile="auto"))
-    second(weight, x)
-    assert not function.is_compiled
-    assert function._helper is not None
-    assert second._helper is None
-
-    call_until_helper_ends(function, weight, x)
-    counters.clear()
-    assert function.is_compiled
-    ours, plain = (torch.autograd.grad(f(weight, x)[0], weight) for f in (function, loss_of))
-    torch.testing.assert_close(ours, plain)
-    assert counters["aot_autograd"]["autograd_cache_hit"] == 1
-
-
-@pytest.mark.usefixtures("hot")
-def test_a_failed_compile_leaves_the_run_going_with_one_line(caplog):
-    function = Compiled(with_graph_break, Compute(compile="auto"))
-    call_until_helper_ends(function, torch.ones(2))
-    assert function(torch.ones(2)).tolist() == [2, 2]
-    assert not function.is_compiled
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_without_a_working_compiler_auto_is_plain_and_true_is_refused(
+    compiler, monkeypatch, caplog
+):
+    monkeypatch.setenv("CXX", compiler)
+    assert not compiled(rows.in_use, AUTO)()
     [line] = caplog.messages
-    assert line.startswith("Compiling failed")
-    assert "\n" not in line
+    assert compiler in line
+    with pytest.raises(InputError, match=compiler):
+        compiled(rows.in_use, Compute(compile=True))
 
 
-def test_without_a_compiler_auto_is_eager_and_true_is_refused(monkeypatch, caplog):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    function = Compiled(loss_of, Compute(compile="auto"))
-    assert function(torch.ones(1), torch.zeros(1))[0] == 0
-    assert "No C++ compiler" in caplog.text
-    with pytest.raises(InputError, match="no-such-compiler"):
-        Compiled(loss_of, Compute(compile=True))
+def test_no_code_is_loaded_from_a_folder_that_others_can_write_to(cache, caplog):
+    cache.mkdir()
+    cache.chmod(0o777)
+    assert not compiled(rows.in_use, AUTO)()
+    assert f"others can write to {cache}" in caplog.text

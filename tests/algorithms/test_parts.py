@@ -52,7 +52,7 @@ def test_an_ensemble_equals_its_members_run_alone():
 
 def test_a_frozen_pair_is_two_of_the_heads_and_passes_gradient_to_its_input_alone():
     ensemble, x = randomized(Ensemble([5, 16, 4], heads=5)), torch.randn(6, 5, requires_grad=True)
-    pair = ensemble.frozen_pair(x, torch.tensor([0.0, 2.0, -1.0, 3.0, 1.0]))
+    pair = ensemble.frozen_pair(x, None, torch.tensor([0.0, 2.0, -1.0, 3.0, 1.0]))
     assert_close(pair, ensemble(x)[[3, 1]])
     pair.sum().backward()
     assert x.grad.abs().sum() > 0
@@ -61,8 +61,8 @@ def test_a_frozen_pair_is_two_of_the_heads_and_passes_gradient_to_its_input_alon
 
 def test_dropout_acts_between_the_first_product_and_its_norm():
     ensemble, x = randomized(Ensemble([5, 16, 4], heads=2)), torch.randn(6, 5)
-    assert_close(ensemble(x, torch.full((2, 6, 16), 3.0)), ensemble(x), atol=1e-3, rtol=1e-3)
-    all_dropped = ensemble(x, torch.zeros(2, 6, 16))
+    assert_close(ensemble(x, None, torch.full((2, 6, 16), 3.0)), ensemble(x), atol=1e-3, rtol=1e-3)
+    all_dropped = ensemble(x, None, torch.zeros(2, 6, 16))
     assert_close(all_dropped, all_dropped[:, :1].expand_as(all_dropped))
 
 

@@ -44,6 +44,12 @@ def test_default_requests_always_fit(count, cpus, gpus):
     assert all(seat.setup.gpu == (gpus > 0) for seat in seats)
 
 
+def test_only_actors_give_up_precision():
+    seats = vars(placed("actors.precision=int8"))
+    found = {role: seat.setup.precision for role, seat in seats.items()}
+    assert found == {"learner": "float32", "actor": "int8", "evaluator": "float32"}
+
+
 def test_a_learner_on_a_cpu_takes_the_spare_cores():
     assert [placed("", cpus).learner.setup.threads for cpus in (2, 8, 64)] == [1, 6, 8]
 
@@ -63,6 +69,7 @@ def test_a_learner_on_a_cpu_takes_the_spare_cores():
         ("actors.resources.licence=1", 0, "needs 2 licence; the cluster has 0"),
         ("learner.device=cuda", 0, "needs a GPU"),
         ("learner.gpus=1", 0, "needs a GPU"),
+        ("actors.precision=int8", 1, "int8 is for CPUs"),
         ("learner.device=cpu learner.gpus=1", 1, "no effect"),
     ],
 )

@@ -134,6 +134,8 @@ class Cluster:
                 *(f"--min-worker-port={first_port}", f"--max-worker-port={first_port + 999}"),
                 f"--dashboard-agent-listen-port={free_port()}",
                 "--object-store-memory=200000000",
+                # Nodes that shared one would delete each other's copy of a job's working folder.
+                f"--temp-dir={self._scratch}/{len(self.hosts)}",
                 env={"PYTHONUNBUFFERED": "1"},
                 output=output,
             )

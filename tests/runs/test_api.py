@@ -53,6 +53,15 @@ def test_a_loaded_agent_has_learned_the_task_in_the_environments_units(run):
     assert run.summary["eval_return"] > 8.5
 
 
+def test_a_policy_evaluated_in_int8_scores_nearly_the_same(run):
+    exact, rounded = (
+        evaluate(run.dir, from_command_line([f"actors.precision={name}"])).mean_return
+        for name in ("float32", "int8")
+    )
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=0.1)
+
+
 def test_an_agent_repeats_under_its_seed():
     folder = train(task="Pendulum-v1", steps=8, **{"eval.episodes": 0}).dir
     agents = [planfleet.load(folder / "policy.safetensors", seed=seed) for seed in (1, 1, 2)]

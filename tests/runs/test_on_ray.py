@@ -10,6 +10,7 @@ import ray
 from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
 import planfleet
+from planfleet.common.packets import pack
 from planfleet.deploy.hardware import Hardware
 from planfleet.deploy.runtimes.ray_session import local_ray
 from planfleet.deploy.store.recovery import latest_checkpoint
@@ -57,7 +58,7 @@ def test_three_times_the_object_store_passes_through_replay_with_flat_memory(mon
         for sequence in range(3 * store_bytes // 2**20):
             chunk = make_chunk(0, 31 * sequence, 31, sequence)
             chunk.obs["state"] = np.ones((32, 2**13), np.float32)  # 1 MiB
-            ray.get(replay.exchange.remote(0, 0, [chunk]))
+            ray.get(replay.exchange.remote(0, 0, pack([chunk])))
             ray.get(replay.sample.remote())
             memory = process.memory_info()
             private.append(memory.rss - getattr(memory, "shared", 0))

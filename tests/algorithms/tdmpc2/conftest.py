@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from planfleet.algorithms import compiling
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 
 
@@ -15,3 +17,10 @@ def config():
         elites=8,
         iterations=2,
     )
+
+
+@pytest.fixture
+def as_graphs(monkeypatch):
+    """A CPU traces whole graphs as a GPU does, but generates no code for them."""
+    options = {"fullgraph": True, "dynamic": False, "backend": "aot_eager"}
+    monkeypatch.setattr(compiling, "with_kernels", lambda f: torch.compile(f, **options))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from planfleet.algorithms import bins
-from planfleet.algorithms.compiling import Compiled
+from planfleet.algorithms.compiling import compiled
 from planfleet.algorithms.tdmpc2 import losses, planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.common.protocols import Batch, Compute
@@ -20,12 +20,16 @@ EXACT, DECODED = {"atol": 5e-6, "rtol": 1e-5}, {"atol": 2e-5, "rtol": 2e-4}
 @pytest.fixture(
     params=[
         pytest.param(Compute("cpu", False), id="eager"),
-        pytest.param(Compute("cpu", True), id="compiled"),
+        pytest.param(Compute("cpu", True), id="kernels"),
+        pytest.param("as_graphs", id="graphs"),
         pytest.param(Compute("cuda", False), id="cuda-eager", marks=pytest.mark.gpu),
         pytest.param(Compute("cuda", True), id="cuda-graphs", marks=pytest.mark.gpu),
     ]
 )
 def compute(request):
+    if request.param == "as_graphs":
+        request.getfixturevalue("as_graphs")
+        return Compute("cpu", True)
     return request.param
 
 
@@ -74,7 +78,7 @@ def outputs(model, target_q, batch, data):
         "policy_log_std": log_std,
         "policy_sample": model.sample_action(z, data["in/noise"]),
         "reward": bins.decode(model.reward(z, action)),
-        "q": bins.decode(model.q(torch.cat([z, action], -1))),
+        "q": bins.decode(model.q(z, action)),
         "plan_value": planner.score(
             model, z[:, None], batch.action[:, :, None], plan_noise, CONFIG, True
         )[:, 0],
@@ -86,7 +90,7 @@ def outputs(model, target_q, batch, data):
 
 def test_the_model_and_the_plans_score(updater, batch, data, compute):
     with torch.no_grad():
-        found = Compiled(outputs, compute)(updater.model, updater.target_q, batch, data)
+        found = compiled(outputs, compute)(updater.model, updater.target_q, batch, data)
     for name, value in found.items():
         tolerance = DECODED if name in ("reward", "q", "plan_value", "td_target") else EXACT
         torch.testing.assert_close(value, data[f"out/{name}"], **tolerance, msg=name)

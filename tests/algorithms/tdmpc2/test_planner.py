@@ -66,11 +66,12 @@ def plain_plan(model, config, obs, previous, noise, env):
 @pytest.mark.parametrize(
     ("terminates", "survival"), [(False, "threshold"), (True, "threshold"), (True, "probability")]
 )
+@pytest.mark.parametrize("kernels", [False, True])
 def test_a_batched_plan_equals_the_plain_method_run_for_each_environment(
-    config, terminates, survival
+    config, terminates, survival, kernels
 ):
     config = config.model_copy(update={"survival": survival})
-    policy = make_policy(config, terminates)
+    policy = make_policy(config, terminates, Compute(compile=kernels))
     inputs, state, noise = make_call(policy)
     decision = policy.act(inputs, state, noise, explore=True)
     for env in range(ENVS):
@@ -81,7 +82,8 @@ def test_a_batched_plan_equals_the_plain_method_run_for_each_environment(
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_compiled_plan_equals_the_eager_one_and_compiles_once(config, device):
+@pytest.mark.usefixtures("as_graphs")
+def test_a_plan_as_graphs_equals_the_eager_one_and_compiles_once(config, device):
     eager, compiled = make_policy(config), make_policy(config, compute=Compute(device, True))
     for step in range(4):
         call = make_call(eager)
@@ -132,7 +134,7 @@ def test_without_planning_the_policy_samples_to_explore_and_else_takes_its_mode(
     "change", [{"policy_candidates": 0}, {"policy_candidates": 32}, {"horizon": 1}]
 )
 def test_the_planners_extreme_settings_work(config, change):
-    policy = make_policy(config.model_copy(update=change))
+    policy = make_policy(config.model_copy(update=change), compute=Compute(compile=True))
     action = policy.act(*make_call(policy), explore=True).action
     assert action.shape == (ENVS, 2)
     assert (action.abs() <= 1).all()

@@ -1,0 +1,71 @@
+"""Builds `rows.cpp` for this CPU, once for each machine."""
+
+import ctypes
+import fcntl
+import hashlib
+import os
+import stat
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from planfleet.common.machine import compiler_name
+
+_SOURCE = Path(__file__).with_name("rows.cpp")
+# No -ffast-math: a NaN must stay one, so that its update is skipped.
+_FLAGS = ["-std=c++17", "-O3", "-march=native", "-fno-math-errno", "-fPIC"]
+if sys.platform == "linux":  # There it shares torch's threads; elsewhere it would clash with them.
+    _FLAGS.append("-fopenmp")
+
+
+class BuildError(Exception):
+    """Its message is one line."""
+
+
+def library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(_built()))
+    except OSError as error:
+        raise BuildError(str(error)) from None
+
+
+def _built() -> Path:
+    # The predefined macros name the compiler's version and the CPU's features.
+    macros = _compile("-E", "-dM", "-x", "c++", os.devnull)
+    key = hashlib.sha256(_SOURCE.read_bytes() + f"{_FLAGS}{macros}".encode()).hexdigest()
+    path = _cache() / f"rows-{key[:16]}.so"
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Roles start together, and one builds for all.
+        if not path.exists():
+            draft = path.with_suffix(".draft")
+            _compile("-shared", str(_SOURCE), "-o", str(draft))
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+    return path
+
+
+def _cache() -> Path:
+    """Code is loaded from it, so no other user may be able to write there."""
+    root = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or tempfile.gettempdir()
+    folder = Path(root, f"planfleet-kernels-{os.getuid()}")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise BuildError(f"others can write to {folder}. Remove it.")
+    return folder
+
+
+def _compile(*arguments: str) -> str:
+    name = compiler_name()
+    try:
+        done = subprocess.run(
+            [name, *_FLAGS, *arguments], capture_output=True, text=True, errors="replace"
+        )
+    except FileNotFoundError:
+        raise BuildError(f"no C++ compiler ({name}) was found.") from None
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        raise BuildError(errors[0] if errors else f"{name} ended with status {done.returncode}.")
+    return done.stdout

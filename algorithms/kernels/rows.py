@@ -1,0 +1,105 @@
+"""The kernels of `rows.cpp` on tensors, and the switch that puts them to use."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from planfleet.algorithms.kernels import build
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+LANES = 8
+"""A normed row's width must be a multiple of this."""
+_NUMBERS_PER_THREAD = 16_384
+_SIZE, _ARRAY = [ctypes.c_int64], [ctypes.c_void_p]
+_SIGNATURES = {
+    **dict.fromkeys(["mish", "simnorm"], 4 * _SIZE + 6 * _ARRAY),
+    **dict.fromkeys(["mish_backward", "simnorm_backward"], 4 * _SIZE + 8 * _ARRAY),
+    "decode": 4 * _SIZE + 3 * _ARRAY,
+    "cross_entropy": 4 * _SIZE + 4 * _ARRAY,
+}
+_in_use = ContextVar("kernels_in_use", default=False)
+
+
+class Norm(NamedTuple):
+    """What follows a layer's product. Each tensor is [width], or [heads, width]."""
+
+    activation: str
+    bias: Tensor
+    gain: Tensor
+    shift: Tensor
+
+
+def with_kernels(function: Callable[P, R]) -> Callable[P, R]:
+    """`function`, in which layers on the CPU use the kernels. Raises `BuildError`."""
+    _kernels()
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        token = _in_use.set(True)
+        try:
+            # Where no gradient is wanted anyway, this makes each of torch's calls cheaper.
+            with torch.inference_mode(not torch.is_grad_enabled()):
+                return function(*args, **kwargs)
+        finally:
+            _in_use.reset(token)
+
+    return run
+
+
+def in_use() -> bool:
+    return not torch.compiler.is_compiling() and _in_use.get()
+
+
+def normed(x: Tensor, norm: Norm, dropout: Tensor | None, out: Tensor) -> Tensor:
+    """activation(LayerNorm((x + bias)·dropout)) of x [(heads,) rows, width]. `out` may be `x`."""
+    _call(norm.activation, _sizes(x), x, dropout, *norm[1:], out)
+    return out
+
+
+def normed_backward(
+    x: Tensor, norm: Norm, dropout: Tensor | None, grad: Tensor
+) -> tuple[Tensor, ...]:
+    """The gradients of x, the bias, the gain and the shift."""
+    sizes, out = _sizes(x), torch.empty_like(x)
+    sums = x.new_zeros(sizes[0], 3, *norm.bias.shape)
+    _call(f"{norm.activation}_backward", sizes, x, dropout, *norm[1:], grad.contiguous(), out, sums)
+    return out, *(sums[0] if sizes[0] == 1 else sums.sum(0)).unbind()
+
+
+def of_logits(name: str, logits: Tensor, *others: Tensor, slopes: Tensor | None = None) -> Tensor:
+    """`decode` or `cross_entropy` of [(heads,) rows, bins]. Fills `slopes` with its gradient."""
+    out = logits.new_empty(logits.shape[:-1])
+    _call(name, _sizes(logits), logits, *others, out, slopes)
+    return out
+
+
+def _sizes(x: Tensor) -> tuple[int, int, int, int]:
+    """Threads, heads, rows and width."""
+    *heads, rows, width = x.shape
+    threads = min(torch.get_num_threads(), 1 + x.numel() // _NUMBERS_PER_THREAD)
+    return threads, heads[0] if heads else 1, rows, width
+
+
+def _call(name: str, sizes: tuple[int, ...], *tensors: Tensor | None) -> None:
+    _kernels()[name](*sizes, *[None if tensor is None else _address(tensor) for tensor in tensors])
+
+
+def _address(tensor: Tensor) -> int:
+    if not (tensor.is_cpu and tensor.dtype is torch.float32 and tensor.is_contiguous()):
+        raise TypeError("The kernels take contiguous float32 tensors on the CPU.")
+    return tensor.data_ptr()
+
+
+@functools.cache
+def _kernels() -> dict[str, Callable[..., None]]:
+    library = build.library()
+    return {
+        name: ctypes.CFUNCTYPE(None, *signature)(ctypes.c_void_p.in_dll(library, name).value or 0)
+        for name, signature in _SIGNATURES.items()
+    }

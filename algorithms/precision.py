@@ -1,0 +1,81 @@
+"""A layer's matrix product: exact, or approximate in bfloat16 or int8, for acting only."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from planfleet.common.errors import InputError
+from planfleet.common.protocols import Compute
+from planfleet.common.reports import log
+
+Approximation = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+"""Stands in for `product(x, weight)`. It is also told which of an ensemble's heads those are."""
+
+_INPUT_LEVELS = 127
+"""7 bits: a CPU without VNNI adds pairs of products in 16 bits, which 8 would overflow."""
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """[(heads,) rows, in] by [(heads,) out, in]. Where only one has heads, the other is shared."""
+    if x.dim() == weight.dim():
+        return x.mm(weight.t()) if x.dim() == 2 else x.bmm(weight.mT)
+    heads = len(x if x.dim() == 3 else weight)
+    return x.expand(heads, -1, -1).bmm(weight.expand(heads, -1, -1).mT)
+
+
+def check(compute: Compute) -> None:
+    has_onednn = torch.backends.mkldnn.is_available()
+    if compute.precision == "int8" and not has_onednn:
+        raise InputError("actors.precision=int8 needs oneDNN, which this build of torch lacks.")
+    emulated = compute.precision == "bfloat16" and compute.device == "cpu"
+    if emulated and not (has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        log.warning("This CPU has no bfloat16 unit, so that is slower than float32. Try int8.")
+
+
+def approximation(weight: Tensor, precision: str) -> Approximation | None:
+    """It holds for the values that `weight` has now."""
+    if precision == "int8":
+        return _Int8(weight)
+    return _bfloat16 if precision == "bfloat16" else None
+
+
+def _bfloat16(x: Tensor, weight: Tensor, heads: Tensor | None) -> Tensor:
+    return product(x.bfloat16(), weight.bfloat16()).float()
+
+
+class _Int8:
+    """Weights are rounded with a scale for each output, and inputs with one for each call."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._weight = weight
+        self._zeros = torch.zeros(weight.shape[-2], dtype=torch.int64)
+        self._packed: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+
+    def __call__(self, x: Tensor, weight: Tensor, heads: Tensor | None) -> Tensor:
+        low, high = (float(bound) for bound in torch.aminmax(x)) if x.numel() else (0, 0)
+        step = (high - min(low, 0)) / _INPUT_LEVELS
+        if not 0 < step < math.inf or high < 0:
+            return product(x, weight)
+        zero = int(-min(low, 0) / step + 0.5)
+        levels = torch.add(torch.tensor(zero + 0.5), x, alpha=1 / step).to(torch.uint8)
+
+        def times(levels: Tensor, head: int) -> Tensor:
+            return torch.ops.onednn.qlinear_pointwise(
+                *(levels, step, zero, *self._pack(head, x.shape[-1]), self._zeros),
+                *(None, 1.0, 0, torch.float32, "none", [], ""),
+            )
+
+        if weight.dim() == 2:
+            return times(levels, 0)
+        numbers = range(len(weight)) if heads is None else heads.tolist()
+        return torch.stack(list(map(times, levels.expand(len(weight), -1, -1), numbers)))
+
+    def _pack(self, head: int, columns: int) -> tuple[Tensor, Tensor]:
+        if (head, columns) not in self._packed:
+            weight = self._weight.view(-1, *self._weight.shape[-2:])[head, :, :columns]
+            scale = weight.abs().amax(1).clamp(min=1e-12) / 127
+            rounded = (weight / scale[:, None]).round().to(torch.int8)
+            self._packed[head, columns] = torch.ops.onednn.qlinear_prepack(rounded, None), scale
+        return self._packed[head, columns]

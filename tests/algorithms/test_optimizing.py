@@ -1,0 +1,42 @@
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from planfleet.algorithms.optimizing import ClippedAdam
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(4, 1))
+
+
+def make_adam(network):
+    groups = [dict(layer.named_parameters(str(n))) for n, layer in enumerate(network)]
+    return ClippedAdam(list(zip(groups, (0.01, 0.03), strict=True)), eps=1e-5, max_norm=2.0)
+
+
+def test_it_follows_torchs_adam_with_clipping(network):
+    ours, plain = make_adam(network), copy.deepcopy(network)
+    groups = [{"params": plain[0].parameters(), "lr": 0.01}, {"params": plain[1].parameters()}]
+    theirs, norms = torch.optim.Adam(groups, lr=0.03, eps=1e-5), []
+    for scale in (0.1, 30, 0.01, 5) * 3:
+        x = torch.randn(8, 3)
+        norms.append(ours.minimize(scale * network(x).square().mean()))
+        (scale * plain(x).square().mean()).backward()
+        assert_close(norms[-1], torch.nn.utils.clip_grad_norm_(plain.parameters(), 2.0))
+        theirs.step()
+        theirs.zero_grad()
+    assert min(norms) < 2 < max(norms)
+    assert_close(network.state_dict(), plain.state_dict())
+
+
+def test_a_loss_that_is_not_finite_changes_nothing(network):
+    adam = make_adam(network)
+    adam.minimize(network(torch.ones(3)).sum())
+    before = copy.deepcopy((network.state_dict(), adam.state()))
+    adam.minimize(network(torch.ones(3)).sum() + torch.inf)
+    adam.minimize(network(torch.ones(3)).sum() * torch.nan)
+    assert_close((network.state_dict(), adam.state()), before, atol=0, rtol=0)
