@@ -1,13 +1,17 @@
 """What the benchmarks share: their arguments, their output, and runs in processes of their own."""
 
 import argparse
+import itertools
 import json
 import os
 import platform
+import re
+import signal
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +21,18 @@ from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.store.run_folder import read_summary
 
 Summary = dict[str, Any]
+_SETTLING_SECONDS = 3.0
 
 
-def arguments(description: str | None, name: str) -> argparse.ArgumentParser:
+def arguments(description: str | None, name: str | None = None) -> argparse.ArgumentParser:
+    """One that makes runs has a `name`, for their folder."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", dest="settings")
-    default = time.strftime(f"runs/{name}-%Y%m%d-%H%M%S")
-    parser.add_argument("--out", type=_new_folder, default=default)
+    if name:
+        default = time.strftime(f"runs/{name}-%Y%m%d-%H%M%S")
+        parser.add_argument("--out", type=_new_folder, default=default)
     parser.add_argument("--json", action="store_true")
     return parser
 
@@ -37,10 +44,33 @@ def _new_folder(text: str) -> Path:
 
 
 def show(results: dict[str, Any], lines: list[str], as_json: bool) -> None:
-    found = local_hardware()
-    hardware = f"{found.cpus} {platform.machine()} cores, {found.gpus} GPUs"
+    hardware = _hardware()
     text = "\n".join([*lines, f"on {hardware}"])
     print(json.dumps(results | {"hardware": hardware}) if as_json else text)
+
+
+def _hardware() -> str:
+    import torch
+
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    found = local_hardware()
+    gpus = f"{found.gpus} × {torch.cuda.get_device_name()}" if found.gpus else "no GPU"
+    return (
+        f"{found.cpus} cores of {model[1] if model else platform.machine()} "
+        f"({torch.backends.cpu.get_cpu_capability()}), {gpus}, torch {torch.__version__}"
+    )
+
+
+def spread(values: Sequence[float], form: str = ",.0f") -> str:
+    """The median, and the range."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def evaluate(path: Path, *words: str) -> list[float]:
+    """The returns that `planfleet eval` finds."""
+    command = [sys.executable, "-m", "planfleet", "eval", str(path), *words, "--json"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["returns"]
 
 
 class Training:
@@ -77,6 +107,22 @@ class Training:
         if self.process.wait():
             sys.exit(f"The run in {self.folder} ended with status {self.process.returncode}.")
         return read_summary(self.folder)
+
+    def rates(self, seconds: float, windows: int) -> list[dict[str, float]]:
+        """Steps and updates a second in each of some windows from now on. Then stops the run."""
+        marks = [self.wait_until(lambda summary: summary["updates"])]
+        for length in [_SETTLING_SECONDS, *[seconds] * windows]:
+            end = marks[-1]["seconds"] + length
+            marks.append(self.wait_until(lambda summary, end=end: summary["seconds"] >= end))
+        self.stop()
+        return [
+            {key: (b[key] - a[key]) / (b["seconds"] - a["seconds"]) for key in ("steps", "updates")}
+            for a, b in itertools.pairwise(marks[1:])
+        ]
+
+    def stop(self) -> None:
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait()
 
     def family(self) -> list[psutil.Process]:
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -1,0 +1,109 @@
+"""One plan and one update, beside TorchRL's with the same sizes and threads.
+
+    python benchmarks/kernels.py [--presets 5m 1m small] [--envs 1 16] [--threads 1] [--no-peer]
+
+Each ratio is against the faster of the peer's eager and compiled forms, in float32. Compiling the
+peer takes minutes for each preset. `share` is our products' arithmetic over what this machine does
+in the same time in one large float32 product.
+"""
+
+import statistics
+import sys
+from typing import Any
+
+import torch
+import workloads
+from harness import arguments, show, spread
+from torch.utils.flop_counter import FlopCounterMode
+from workloads import DEVICE, Call, race
+
+from planfleet.common.process import tune_process
+
+_SIDE = 4096 if DEVICE == "cuda" else 1024
+
+
+def operations(call: Call) -> int:
+    with FlopCounterMode(display=False) as counter:
+        call()
+    return counter.get_total_flops()
+
+
+def compare(
+    job: str, ours: dict[str, Call], peers: dict[str, Call], flop: int, rounds: int
+) -> list[dict[str, Any]]:
+    square = torch.randn(_SIDE, _SIDE, device=DEVICE)
+    times = race(ours | peers | {"product": lambda: square @ square}, rounds)
+    rate = 2 * _SIDE**3 / statistics.median(times["product"])
+    best = min(peers, key=lambda form: statistics.median(times[form]), default=None)
+    return [
+        {
+            "job": job,
+            "precision": precision,
+            "ms": [1000 * seconds for seconds in times[precision]],
+            "peer_ms": {form: 1000 * statistics.median(times[form]) for form in peers},
+            "ratios": best and [a / b for a, b in zip(times[best], times[precision], strict=True)],
+            "share": flop / statistics.median(times[precision]) / rate,
+            "product_gflops": rate / 1e9,
+        }
+        for precision in ours
+    ]
+
+
+def measure(preset: str, args: Any) -> list[dict[str, Any]]:
+    words = [f"preset={preset}", *args.settings]
+    config, eager = workloads.settings(words), workloads.settings([*words, "compile=false"])
+    peers = {}
+    if not args.no_peer:
+        import peer
+
+        peers = {"eager": peer.Peer(config, False), "compiled": peer.Peer(config, True)}
+    rows = compare(
+        "update",
+        {"float32": workloads.update(config)},
+        {form: peer.update(config, one) for form, one in peers.items()},
+        operations(workloads.update(eager)),
+        args.rounds,
+    )
+    flop = operations(workloads.plan(eager, 1))
+    for envs in args.envs:
+        rows += compare(
+            f"plan × {envs}",
+            {name: workloads.plan(config, envs, name) for name in ("float32", args.precision)},
+            {form: peer.plan(config, one, envs) for form, one in peers.items()},
+            flop * envs,
+            max(args.rounds // envs, 3),
+        )
+    return [{"preset": preset} | row for row in rows]
+
+
+def describe(row: dict[str, Any]) -> str:
+    text = "{preset:6}{job:11}{precision:9}".format(**row) + f"{spread(row['ms'], ',.1f')} ms"
+    if row["ratios"]:
+        forms = ", ".join(f"{ms:,.1f} {form}" for form, ms in row["peer_ms"].items())
+        text += f"; peer {forms}; {spread(row['ratios'], '.2f')} times as fast"
+    return f"{text}; share {row['share']:.0%} of {row['product_gflops']:,.0f} GFLOP/s"
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--presets", nargs="+", default=["5m", "1m", "small"])
+    parser.add_argument("--envs", type=int, nargs="+", default=[1, 16])
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=9)
+    reduced = "bfloat16" if DEVICE == "cuda" else "int8"
+    parser.add_argument("--precision", choices=["int8", "bfloat16"], default=reduced)
+    parser.add_argument("--no-peer", action="store_true")
+    args = parser.parse_args()
+    tune_process(args.threads)
+    torch.manual_seed(0)
+
+    rows = []
+    for preset in args.presets:
+        print(f"Measuring {preset}", file=sys.stderr)
+        rows += measure(preset, args)
+    lines = [*map(describe, rows), f"on {DEVICE}, threads: {args.threads}"]
+    show({"device": DEVICE, "threads": args.threads, "rows": rows}, lines, args.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""One plan and one update of ours, outside a run, and a clock for such calls."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from planfleet.actors.controller import Controller
+from planfleet.common.messages import Weights
+from planfleet.common.protocols import Batch, Compute
+from planfleet.common.specs import ActionSpec, ArraySpec, TaskSpec
+from planfleet.common.tensors import to_arrays
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.settings.sources import from_command_line
+
+Call = Callable[[], object]
+
+OBS, ACTIONS = 24, 6
+SPEC = TaskSpec(
+    obs={"state": ArraySpec(shape=(OBS,), dtype="float32")},
+    action=ActionSpec(shape=(ACTIONS,), dtype="float32", low=(-1,) * ACTIONS, high=(1,) * ACTIONS),
+    episode_steps=500,
+)
+"""walker-walk's sizes."""
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_WARM_UP_CALLS = 3
+
+
+def settings(words: Sequence[str]) -> RunConfig:
+    return resolve(from_command_line(words), DEVICE == "cuda", SPEC)
+
+
+def random_batch(config: RunConfig) -> Batch:
+    steps, windows = config.method.horizon, config.method.batch_size
+    with torch.device(DEVICE):
+        mask = torch.ones(steps, windows, dtype=torch.bool)
+        obs = {"state": torch.randn(steps + 1, windows, 1, OBS)}
+        action, reward = 2 * torch.rand(steps, windows, ACTIONS) - 1, torch.rand(steps, windows)
+    return Batch(obs, action, reward, ~mask, mask, {}, False)
+
+
+def update(config: RunConfig) -> Call:
+    updater = config.method.make_updater(SPEC, Compute(DEVICE, bool(config.compile)), seed=0)
+    batch = random_batch(config)
+    return warmed(lambda: updater.update(batch))
+
+
+def plan(config: RunConfig, envs: int, precision: str = "float32") -> Call:
+    """All that an actor does between observations and actions, the drawing of noise included."""
+    updater = config.method.make_updater(SPEC, Compute(DEVICE), seed=0)
+    updater.update(random_batch(config))  # Before it, all candidates have one score.
+    compute = Compute(DEVICE, bool(config.compile), precision)
+    controller = Controller(config.method, SPEC, envs, compute)
+    controller.load(Weights(1, to_arrays(updater.weights())))
+    obs = {"state": np.random.default_rng(0).standard_normal((envs, OBS), np.float32)}
+    return warmed(lambda: controller.act(obs, np.zeros(envs, bool), explore=True))
+
+
+def warmed(call: Call) -> Call:
+    """A CUDA graph is only replayed from its third call on."""
+    for _ in range(_WARM_UP_CALLS if DEVICE == "cuda" else 1):
+        call()
+    return call
+
+
+def race(calls: Mapping[str, Call], rounds: int, seconds: float = 0.3) -> dict[str, list[float]]:
+    """Each call's seconds in each round. They take turns, so a machine's moods hit all alike."""
+    times = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            start, count = _now(), 0
+            while not count or time.perf_counter() - start < seconds:
+                call()
+                count += 1
+            times[name].append((_now() - start) / count)
+    return times
+
+
+def _now() -> float:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
