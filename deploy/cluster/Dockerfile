@@ -3,7 +3,7 @@
 # On Linux, PyPI's torch brings CUDA's libraries, so the host needs only its NVIDIA driver.
 FROM python:3.11-slim-bookworm
 
-# g++ is for torch.compile, the GL libraries for rendering, wget for KubeRay's health probes,
+# g++ compiles the networks, the GL libraries are for rendering, wget for KubeRay's health probes,
 # and ssh and rsync for Ray's launcher.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
