@@ -59,7 +59,8 @@ class _Int8:
         if not 0 < step < math.inf or high < 0:
             return product(x, weight)
         zero = int(-min(low, 0) / step + 0.5)
-        levels = torch.add(torch.tensor(zero + 0.5), x, alpha=1 / step).to(torch.uint8)
+        # torch converts to int8 several times as fast as to uint8.
+        levels = x.mul(1 / step).add_(zero + 0.5).to(torch.int8).view(torch.uint8)
 
         def times(levels: Tensor, head: int) -> Tensor:
             return torch.ops.onednn.qlinear_pointwise(
