@@ -7,7 +7,7 @@ from planfleet.algorithms.kernels import rows
 from planfleet.algorithms.kernels.backprop import OfLogits
 
 LIMIT = 10.0
-"""Bin centres span [-LIMIT, LIMIT], which covers values up to ±22,025."""
+"""Bin centres span [-LIMIT, LIMIT], which covers values up to ±22,025. Also in rows.cpp."""
 
 
 def decode(logits: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     bins = logits.shape[-1]
     symlog = (target.sign() * target.abs().log1p()).clamp(-LIMIT, LIMIT)
     position = (symlog + LIMIT) / (2 * LIMIT / (bins - 1))
-    if rows.in_use():
+    if rows.in_use() and target.shape in (logits.shape[:-1], logits.shape[1:-1]):
         by_head = logits.reshape(-1, position.numel(), bins)
         return _fused("cross_entropy", logits, by_head, position.contiguous())
     distance = (position[..., None] - torch.arange(bins, device=logits.device)).abs()

@@ -1,13 +1,14 @@
 """Makes an algorithm's hot functions fast, in the way that suits the device."""
 
+import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import torch
 
 from planfleet.algorithms.graphs import Graph
+from planfleet.algorithms.kernels import rows
 from planfleet.algorithms.kernels.build import BuildError
-from planfleet.algorithms.kernels.rows import with_kernels
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import log
@@ -25,13 +26,21 @@ def compiled(function: Callable[P, R], compute: Compute) -> Callable[P, R]:
         return function
     if compute.device != "cpu":
         return Graph(function, compute)
+    if not _has_kernels(required=compute.compile is True):
+        return function
+    return rows.with_kernels(function)
+
+
+@functools.cache
+def _has_kernels(required: bool) -> bool:
     try:
-        return with_kernels(function)
+        rows.load()
     except BuildError as error:
-        if compute.compile is True:
+        if required:
             raise InputError(f"compile=true, but compiling failed: {error}") from None
         log.warning("Compiling failed, so networks run uncompiled: %s", error)
-        return function
+        return False
+    return True
 
 
 def begin_step() -> None:

@@ -14,7 +14,7 @@ from planfleet.algorithms.kernels import rows
 from planfleet.algorithms.kernels.backprop import FusedStack
 
 Activation = Callable[[Tensor], Tensor]
-"""`mish` or `simnorm`. Its kernel has the same name."""
+"""Its kernel, if it has one, has the same name."""
 
 
 class _Affine(nn.Module):
@@ -100,7 +100,8 @@ class _Stack(nn.Module):
             self.add_module(str(index), layer)
         self._kernels = [activation and activation.__name__ for activation in activations]
         normed = widths[1:] if last else widths[1:-1]
-        self._fits_kernels = all(width % rows.LANES == 0 for width in normed)
+        has_kernel = last is None or last.__name__ in rows.ACTIVATIONS
+        self._fits_kernels = has_kernel and all(width % rows.LANES == 0 for width in normed)
 
     def approximate(self, name: str) -> None:
         """For acting: the normed layers use that precision. Call it whenever weights change."""

@@ -16,7 +16,7 @@ from planfleet.common.process import tune_process
 
 WORDS = [
     *("task=probes:Stamped", "actors.envs=1", "tdmpc2.plan=false", "updates_per_step=free"),
-    *("steps=1e9", "warmup_steps=32", "eval.episodes=0"),
+    *("steps=1e9", "warmup_steps=32", "eval.episodes=0", "compile=true"),
 ]
 
 
@@ -39,7 +39,8 @@ def main() -> None:
     rows, lines = [], [f"an action takes {1000 * act:.2f} ms and an update {1000 * update:.1f} ms"]
     for count in args.actors:
         run = Training(args.out / str(count), [*words, f"actors.count={count}"])
-        rates = [window["steps"] for window in run.rates(args.seconds, windows=3)]
+        windows = run.rates(args.seconds, windows=3, after_steps=2 * config.warmup_steps)
+        rates = [window["steps"] for window in windows]
         predicted = min(count * per_actor, limit)
         rows.append({"actors": count, "steps_per_second": rates, "predicted": predicted})
         gain = statistics.fmean(rates) / statistics.fmean(rows[0]["steps_per_second"])

@@ -108,9 +108,9 @@ class Training:
             sys.exit(f"The run in {self.folder} ended with status {self.process.returncode}.")
         return read_summary(self.folder)
 
-    def rates(self, seconds: float, windows: int) -> list[dict[str, float]]:
-        """Steps and updates a second in each of some windows from now on. Then stops the run."""
-        marks = [self.wait_until(lambda summary: summary["updates"])]
+    def rates(self, seconds: float, windows: int, after_steps: int) -> list[dict[str, float]]:
+        """Steps and updates a second in each of some windows. Then stops the run."""
+        marks = [self.wait_until(lambda now: now["updates"] and now["steps"] > after_steps)]
         for length in [_SETTLING_SECONDS, *[seconds] * windows]:
             end = marks[-1]["seconds"] + length
             marks.append(self.wait_until(lambda summary, end=end: summary["seconds"] >= end))

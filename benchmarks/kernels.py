@@ -2,13 +2,14 @@
 
     python benchmarks/kernels.py [--presets 5m 1m small] [--envs 1 16] [--threads 1] [--no-peer]
 
-Each ratio is against the faster of the peer's eager and compiled forms, in float32. Compiling the
-peer takes minutes for each preset. `share` is our products' arithmetic over what this machine does
-in the same time in one large float32 product.
+Each ratio is against the fastest of the peer's forms in float32: eager, compiled, and on a GPU as
+CUDA graphs. Compiling the peer takes minutes for each preset. `share` is our products' arithmetic
+over what this machine does in the same time in one large float32 product.
 """
 
 import statistics
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -49,6 +50,16 @@ def compare(
     ]
 
 
+def those_that_run(peers: dict[str, Any], prepare: Callable[[Any], Call]) -> dict[str, Call]:
+    calls = {}
+    for form, one in peers.items():
+        try:
+            calls[form] = prepare(one)
+        except RuntimeError as error:
+            print(f"The peer's {form} form fails, and is left out: {error}", file=sys.stderr)
+    return calls
+
+
 def measure(preset: str, args: Any) -> list[dict[str, Any]]:
     words = [f"preset={preset}", *args.settings]
     config, eager = workloads.settings(words), workloads.settings([*words, "compile=false"])
@@ -56,11 +67,11 @@ def measure(preset: str, args: Any) -> list[dict[str, Any]]:
     if not args.no_peer:
         import peer
 
-        peers = {"eager": peer.Peer(config, False), "compiled": peer.Peer(config, True)}
+        peers = {form: peer.Peer(config, form) for form in peer.FORMS}
     rows = compare(
         "update",
         {"float32": workloads.update(config)},
-        {form: peer.update(config, one) for form, one in peers.items()},
+        those_that_run(peers, lambda one: peer.update(config, one)),
         operations(workloads.update(eager)),
         args.rounds,
     )
@@ -69,7 +80,7 @@ def measure(preset: str, args: Any) -> list[dict[str, Any]]:
         rows += compare(
             f"plan × {envs}",
             {name: workloads.plan(config, envs, name) for name in ("float32", args.precision)},
-            {form: peer.plan(config, one, envs) for form, one in peers.items()},
+            those_that_run(peers, lambda one, envs=envs: peer.plan(config, one, envs)),
             flop * envs,
             max(args.rounds // envs, 3),
         )
@@ -90,8 +101,7 @@ def main() -> None:
     parser.add_argument("--envs", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
-    reduced = "bfloat16" if DEVICE == "cuda" else "int8"
-    parser.add_argument("--precision", choices=["int8", "bfloat16"], default=reduced)
+    parser.add_argument("--precision", choices=["int8", "bfloat16"], default=workloads.REDUCED)
     parser.add_argument("--no-peer", action="store_true")
     args = parser.parse_args()
     tune_process(args.threads)

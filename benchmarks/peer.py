@@ -2,9 +2,11 @@
 
 import sys
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from tensordict import TensorDict
+from torch.utils._pytree import tree_map_only
 from workloads import ACTIONS, DEVICE, OBS, Call, random_batch, warmed
 
 from planfleet.deploy.settings.schema import RunConfig
@@ -18,10 +20,12 @@ try:
 except ImportError as error:
     sys.exit(f"{error}. The peer is installed with: ./run pip install -e '.[benchmarks]'")
 
+FORMS = ["eager", "compiled", *["graphs"] * (DEVICE == "cuda")]
+
 
 class Peer:
     def __init__(
-        self, config: RunConfig, compiled: bool, obs: int = OBS, actions: int = ACTIONS
+        self, config: RunConfig, form: str, obs: int = OBS, actions: int = ACTIONS
     ) -> None:
         ours = config.method
         sizes = {"latent_dim": ours.latent_width, "action_dim": actions}
@@ -73,11 +77,23 @@ class Peer:
             torch.optim.Adam(prior.parameters(), ours.lr, eps=1e-5, fused=True),
             target_tau=ours.tau,
         )
-        if compiled:  # Its planner loops over environments, and reads a flag back for each.
+        if form != "eager":  # Its planner loops over environments, and reads a flag back for each.
             torch._dynamo.reset()
-            self.planner._plan_single = torch.compile(self.planner._plan_single, dynamic=False)
-            for name in ("model_loss", "actor_loss_from_latents"):
-                setattr(self.loss, name, torch.compile(getattr(self.loss, name), dynamic=False))
+            # With the two-headed presets, one of the compiler's patterns raises an error.
+            options = {"triton.cudagraphs": form == "graphs", "pattern_matcher": ours.q_heads > 2}
+            _compile(self.planner, "_plan_single", options)
+            _compile(self.loss, "model_loss", options)
+            _compile(self.loss, "actor_loss_from_latents", options)
+
+
+def _compile(owner: object, method: str, options: dict[str, bool]) -> None:
+    compiled = torch.compile(getattr(owner, method), dynamic=False, options=options)
+
+    def replay(*args: Any, **kwargs: Any) -> Any:
+        torch.compiler.cudagraph_mark_step_begin()
+        return tree_map_only(torch.Tensor, torch.clone, compiled(*args, **kwargs))
+
+    setattr(owner, method, replay if options["triton.cudagraphs"] else compiled)
 
 
 def update(config: RunConfig, peer: Peer) -> Call:

@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from peer import Peer
+from peer import FORMS, Peer
 from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
 from torchrl.envs import ExplorationType, GymWrapper, InitTracker, set_exploration_type
@@ -56,7 +56,8 @@ def main() -> None:
     spec = inspect_task(task)
     config = resolve(given, DEVICE == "cuda", spec)
     torch.manual_seed(config.seed)
-    peer = Peer(config, config.compile is True, spec.obs["state"].size, spec.action.size)
+    form = FORMS[-1] if config.compile is True else "eager"
+    peer = Peer(config, form, spec.obs["state"].size, spec.action.size)
 
     def make_env(seed: int) -> Any:
         env = GymWrapper(Flat(task, spec), device=DEVICE).append_transform(InitTracker())

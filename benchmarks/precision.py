@@ -10,12 +10,13 @@ import statistics
 from pathlib import Path
 
 from harness import arguments, evaluate, show
+from workloads import REDUCED
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("paths", type=Path, nargs="+")
-    parser.add_argument("--precision", choices=["int8", "bfloat16"], default="int8")
+    parser.add_argument("--precision", choices=["int8", "bfloat16"], default=REDUCED)
     parser.add_argument("--episodes", type=int, default=50)
     args = parser.parse_args()
     words = [f"eval.episodes={args.episodes}", *args.settings]

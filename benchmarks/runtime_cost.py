@@ -2,7 +2,9 @@
 
     python benchmarks/runtime_cost.py [--rounds 3] [--set preset=5m]
 
-The run is walker-walk with default settings, so with planning, evaluations and checkpoints.
+The run is walker-walk with default settings, so with planning, evaluations and checkpoints. It is
+timed once its warm-up is paid for, and the actors plan. Were they the bottleneck, that would count
+against the learner.
 """
 
 import workloads
@@ -18,7 +20,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=60)
     args = parser.parse_args()
-    words = ["task=walker-walk", "steps=1e9", "eval.every=5000", *args.settings]
+    words = ["task=walker-walk", "steps=1e9", "eval.every=5000", "compile=true", *args.settings]
     config = workloads.settings(words)
     tune_process(place(config, local_hardware()).learner.setup.threads)
     update = workloads.update(config)
@@ -28,7 +30,8 @@ def main() -> None:
 
     alone, in_run = [rate_alone()], []
     for number in range(args.rounds):
-        [rates] = Training(args.out / str(number), words).rates(args.seconds, windows=1)
+        run = Training(args.out / str(number), words)
+        [rates] = run.rates(args.seconds, windows=1, after_steps=config.warmup_steps + 256)
         in_run.append(rates["updates"])
         alone.append(rate_alone())
     shares = [2 * rate / (alone[n] + alone[n + 1]) for n, rate in enumerate(in_run)]

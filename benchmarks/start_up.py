@@ -3,6 +3,7 @@
     python benchmarks/start_up.py [--rounds 3] [--set task=walker-walk]
 
 The time includes the warm-up's random steps, and up to 2 s until the summary shows the update.
+On a GPU nothing is compiled by then, unless you set `compile=true`.
 """
 
 import tempfile

@@ -3,8 +3,9 @@
     python benchmarks/time_to_score.py walker-walk 900 [--seeds 1 2 3] [--peer eager|compiled]
 
 Each seed is one `planfleet train`, timed from the start of the process to its exit, with an empty
-compile cache. A fresh `planfleet eval` then checks its policy on other episodes. `--peer` also
-times TorchRL's trainer with the same settings. Run it with nothing else running.
+compile cache. A fresh `planfleet eval` then checks its policy on other episodes, and a seed that
+misses the goal there counts as missed. `--peer` also times TorchRL's trainer with the same
+settings, in one form; `kernels.py` shows which is the faster. Run it with nothing else running.
 """
 
 import json
@@ -74,13 +75,19 @@ def main() -> None:
         runs[seed] = timed([*words, f"seed={seed}"], args.goal, folder)
         fresh = statistics.fmean(evaluate(folder, f"seed={_FRESH_SEED + seed}"))
         runs[seed]["fresh_return"] = round(fresh, 1)
+        runs[seed]["reached"] &= fresh >= args.goal
     lines, median = describe("planfleet", runs)
     if args.peer:
         words.append(f"compile={args.peer == 'compiled'}")
         for seed in args.peer_seeds or args.seeds:
             peer_runs[seed] = timed([*words, f"seed={seed}"], args.goal, None)
         more, peer_median = describe(f"TorchRL, {args.peer}", peer_runs)
-        lines += [*more, f"{peer_median / median:.1f} times as fast"]
+        training = statistics.median(r["seconds"] - r["eval_seconds"] for r in peer_runs.values())
+        lines += more
+        lines.append(
+            f"{peer_median / median:.1f} times as fast, "
+            f"or {training / median:.1f} were the peer's evaluations free"
+        )
     results = {"task": args.task, "goal": args.goal, "runs": runs, "peer_runs": peer_runs}
     show(results, [f"{args.task} to {args.goal:g}", *lines], args.json)
 

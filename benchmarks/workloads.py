@@ -25,6 +25,7 @@ SPEC = TaskSpec(
 )
 """walker-walk's sizes."""
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+REDUCED = "bfloat16" if DEVICE == "cuda" else "int8"
 _WARM_UP_CALLS = 3
 
 

@@ -54,7 +54,7 @@ def evaluate(path: Path, overrides: Sequence[Setting]) -> Evaluation:
     task = Task.find(config.task, config.env)
     spec = inspect_task(task.with_kwargs(config.eval.kwargs))
     check_same_spaces(stored.spec, spec, f"task={config.task}")
-    gpu = place(config, local_hardware()).learner.setup.gpu
+    gpu = config.actors.precision != "int8" and place(config, local_hardware()).learner.setup.gpu
     # On a GPU, compiling would outlast the evaluation.
     setup = Setup(gpu, False if gpu else "auto", threads=1, precision=config.actors.precision)
     with showing_notices():

@@ -1,5 +1,6 @@
 """Builds `rows.cpp` for this CPU, once for each machine."""
 
+import contextlib
 import ctypes
 import fcntl
 import hashlib
@@ -25,6 +26,10 @@ class BuildError(Exception):
 
 def library() -> ctypes.CDLL:
     try:
+        path = _built()
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(str(path))
+        path.unlink(missing_ok=True)  # It may be damaged.
         return ctypes.CDLL(str(_built()))
     except OSError as error:
         raise BuildError(str(error)) from None

@@ -131,7 +131,7 @@ void normed_backward(Size parts, Size heads, Size rows, Size width, In x, In dro
 // Scalars as bins. Each kernel gives a number for each row of logits [heads, rows, bins], and
 // unless `slopes` is null that number's gradient. A row is padded to whole vectors.
 
-constexpr float kLimit = 10;  // Centres span ±kLimit, in symlog.
+constexpr float kLimit = 10;  // LIMIT in bins.py.
 
 inline Vec bin_numbers(Size i) { return Vec{0, 1, 2, 3, 4, 5, 6, 7} + float(i * kLanes); }
 

@@ -4,7 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,11 +16,12 @@ R = TypeVar("R")
 
 LANES = 8
 """A normed row's width must be a multiple of this."""
+ACTIVATIONS = ("mish", "simnorm")
 _NUMBERS_PER_THREAD = 16_384
 _SIZE, _ARRAY = [ctypes.c_int64], [ctypes.c_void_p]
 _SIGNATURES = {
-    **dict.fromkeys(["mish", "simnorm"], 4 * _SIZE + 6 * _ARRAY),
-    **dict.fromkeys(["mish_backward", "simnorm_backward"], 4 * _SIZE + 8 * _ARRAY),
+    **dict.fromkeys(ACTIVATIONS, 4 * _SIZE + 6 * _ARRAY),
+    **{f"{name}_backward": 4 * _SIZE + 8 * _ARRAY for name in ACTIVATIONS},
     "decode": 4 * _SIZE + 3 * _ARRAY,
     "cross_entropy": 4 * _SIZE + 4 * _ARRAY,
 }
@@ -37,19 +38,18 @@ class Norm(NamedTuple):
 
 
 def with_kernels(function: Callable[P, R]) -> Callable[P, R]:
-    """`function`, in which layers on the CPU use the kernels. Raises `BuildError`."""
-    _kernels()
+    """`function`, in which layers on the CPU use the kernels."""
+    return functools.partial(_run_with_kernels, function)
 
-    def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        token = _in_use.set(True)
-        try:
-            # Where no gradient is wanted anyway, this makes each of torch's calls cheaper.
-            with torch.inference_mode(not torch.is_grad_enabled()):
-                return function(*args, **kwargs)
-        finally:
-            _in_use.reset(token)
 
-    return run
+def _run_with_kernels(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+    token = _in_use.set(True)
+    try:
+        # Where no gradient is wanted anyway, this makes each of torch's calls cheaper.
+        with torch.inference_mode(not torch.is_grad_enabled()):
+            return function(*args, **kwargs)
+    finally:
+        _in_use.reset(token)
 
 
 def in_use() -> bool:
@@ -58,6 +58,8 @@ def in_use() -> bool:
 
 def normed(x: Tensor, norm: Norm, dropout: Tensor | None, out: Tensor) -> Tensor:
     """activation(LayerNorm((x + bias)·dropout)) of x [(heads,) rows, width]. `out` may be `x`."""
+    if dropout is not None and dropout.shape != x.shape:
+        raise ValueError(f"A dropout mask of {dropout.shape} cannot serve {x.shape}.")
     _call(norm.activation, _sizes(x), x, dropout, *norm[1:], out)
     return out
 
@@ -87,7 +89,7 @@ def _sizes(x: Tensor) -> tuple[int, int, int, int]:
 
 
 def _call(name: str, sizes: tuple[int, ...], *tensors: Tensor | None) -> None:
-    _kernels()[name](*sizes, *[None if tensor is None else _address(tensor) for tensor in tensors])
+    load()[name](*sizes, *[None if tensor is None else _address(tensor) for tensor in tensors])
 
 
 def _address(tensor: Tensor) -> int:
@@ -97,7 +99,8 @@ def _address(tensor: Tensor) -> int:
 
 
 @functools.cache
-def _kernels() -> dict[str, Callable[..., None]]:
+def load() -> dict[str, Callable[..., None]]:
+    """Raises `BuildError`."""
     library = build.library()
     return {
         name: ctypes.CFUNCTYPE(None, *signature)(ctypes.c_void_p.in_dll(library, name).value or 0)

@@ -33,7 +33,8 @@ class Agent:
         except (TypeError, ValueError) as error:
             raise InputError(f"Cannot act: {error}.") from None
         batch = {name: array[None] for name, array in arrays.items()}
-        action, _ = self._controller.act(batch, np.array([self._is_first]), explore=False)
+        with torch.autocast("cpu", enabled=False):  # The caller's choice is for its own networks.
+            action, _ = self._controller.act(batch, np.array([self._is_first]), explore=False)
         self._is_first = False
         return action[0, ...]
 

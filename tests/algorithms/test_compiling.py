@@ -3,20 +3,26 @@ import os
 import pytest
 
 from planfleet import InputError
+from planfleet.algorithms import compiling
 from planfleet.algorithms.compiling import compiled
-from planfleet.algorithms.kernels import rows
+from planfleet.algorithms.kernels import build, rows
 from planfleet.common.protocols import Compute
 
 AUTO = Compute(compile="auto")
+
+
+def forget():
+    rows.load.cache_clear()
+    compiling._has_kernels.cache_clear()
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """As in a new process, on a new machine."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    rows._kernels.cache_clear()
+    forget()
     yield tmp_path / f"planfleet-kernels-{os.getuid()}"
-    rows._kernels.cache_clear()
+    forget()
 
 
 def test_kernels_are_built_once_and_serve_only_the_compiled_function(cache):
@@ -27,7 +33,7 @@ def test_kernels_are_built_once_and_serve_only_the_compiled_function(cache):
 
     [library] = cache.glob("*.so")
     first = library.stat()
-    rows._kernels.cache_clear()
+    forget()
     assert compiled(rows.in_use, AUTO)()
     assert (library.stat().st_ino, library.stat().st_mtime) == (first.st_ino, first.st_mtime)
 
@@ -37,7 +43,7 @@ def test_without_a_working_compiler_auto_is_plain_and_true_is_refused(
     compiler, monkeypatch, caplog
 ):
     monkeypatch.setenv("CXX", compiler)
-    assert not compiled(rows.in_use, AUTO)()
+    assert not any(compiled(rows.in_use, AUTO)() for _ in range(3))
     [line] = caplog.messages
     assert compiler in line
     with pytest.raises(InputError, match=compiler):
@@ -49,3 +55,8 @@ def test_no_code_is_loaded_from_a_folder_that_others_can_write_to(cache, caplog)
     cache.chmod(0o777)
     assert not compiled(rows.in_use, AUTO)()
     assert f"others can write to {cache}" in caplog.text
+
+
+def test_a_damaged_library_is_built_again():
+    build._built().write_bytes(b"")
+    assert compiled(rows.in_use, AUTO)()

@@ -80,9 +80,31 @@ def test_a_number_that_is_not_finite_spoils_its_own_row_and_no_other(bad):
     assert loss.isnan()
 
 
-def test_a_width_that_fills_no_whole_vector_takes_the_plain_path():
-    mlp, x = randomized(MLP([3, 20, 2])), torch.randn(5, 3)
+@pytest.mark.parametrize(("width", "last"), [(20, None), (16, torch.tanh)])
+def test_an_odd_width_or_another_activation_takes_the_plain_path(width, last):
+    mlp, x = randomized(MLP([3, width, 8], last)), torch.randn(5, 3)
     assert torch.equal(rows.with_kernels(mlp)(x), mlp(x))
+
+
+def test_layers_after_a_frozen_one_still_learn():
+    mlp, x = randomized(MLP([3, 16, 16, 2])), torch.randn(5, 3)
+    mlp.layers[0].requires_grad_(False)
+    check(lambda: mlp(x), [p for p in mlp.parameters() if p.requires_grad])
+
+
+def test_a_target_that_broadcasts_gives_the_plain_loss():
+    logits, target = torch.randn(3, 4, 9), torch.randn(3, 1)
+    fused = rows.with_kernels(bins.cross_entropy)
+    assert_close(fused(logits, target), bins.cross_entropy(logits, target))
+
+
+def test_what_the_kernels_would_get_wrong_is_refused():
+    ensemble, x = rows.with_kernels(randomized(Ensemble([3, 16, 2], heads=2))), leaf(5, 3)
+    with pytest.raises(ValueError, match="dropout mask"):
+        ensemble(x, None, torch.ones(1, 5, 16))
+    for output in (ensemble(x, None), rows.with_kernels(bins.decode)(x)):
+        with pytest.raises(RuntimeError, match="second derivative"):
+            torch.autograd.grad(output.sum(), x, create_graph=True)
 
 
 def test_arrays_may_start_anywhere_and_must_be_float32():

@@ -1,6 +1,7 @@
 """TD-MPC2 through the public functions, on the inline runtime."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -60,6 +61,14 @@ def test_a_policy_evaluated_in_int8_scores_nearly_the_same(run):
     )
     assert rounded != exact
     assert rounded == pytest.approx(exact, rel=0.1)
+
+
+def test_an_agent_acts_the_same_when_pickled_and_under_the_callers_autocast(run):
+    agent = planfleet.load(run.dir)
+    copy = pickle.loads(pickle.dumps(agent))
+    with torch.autocast("cpu"):
+        found = copy.act([0.5])
+    assert found == agent.act([0.5])
 
 
 def test_an_agent_repeats_under_its_seed():
