@@ -34,10 +34,10 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
     }
 
 
-# Our own choices, for runs of minutes. They are tuned as a set, on walker-walk.
+# Our own choices, for runs of minutes. docs/tdmpc2.md says how they were tuned.
 _FOR_CPUS = {
     "updates_per_step": 0.5,
-    "tdmpc2.bins": 51,
+    "tdmpc2.horizon": 2,
     "tdmpc2.dropout": 0.0,
     "tdmpc2.batch_size": 128,
     "tdmpc2.lr": 1e-3,
@@ -53,7 +53,7 @@ _FOR_CPUS = {
 class TDMPC2(Algorithm):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "tiny": _size(64, 2, 64, 32, 2) | _FOR_CPUS | {"steps": 20_000},
-        "small": _size(128, 2, 128, 64, 2) | _FOR_CPUS | {"steps": 50_000},
+        "small": _size(128, 2, 96, 64, 2) | _FOR_CPUS | {"steps": 50_000},
         "1m": _size(256, 2, 384, 128, 2),
         "5m": _size(256, 2, 512, 512, 5),
         "19m": _size(1024, 3, 1024, 768, 5),
