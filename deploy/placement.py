@@ -16,8 +16,8 @@ _LEAST_ACTOR_BYTES = 200e6
 """What a process takes once it has loaded torch."""
 _MAX_LEARNER_THREADS = 8
 # Where cores are short, actors give way to the one learner, and the evaluator to both.
-_ACTOR_NICENESS = 3
-_EVALUATOR_NICENESS = 8
+_ACTOR_NICENESS = 7
+_EVALUATOR_NICENESS = 12
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from planfleet.learner.learner import Learner
 
 _PUBLISH_SHARE = 0.05
 """Large weights are published less often, so that it takes at most this share of the time."""
+_IDLE_SECONDS = 0.25
+"""With nothing to do for this long it reports, since the run may be at its end."""
 
 
 class RemoteLearner(RemoteRole):
@@ -41,7 +43,7 @@ class RemoteLearner(RemoteRole):
             with learner.waiting.running():
                 if not ray.wait([self._next_bundle], timeout=0.005)[0]:
                     self._publish()  # The actors are behind, so it costs the run nothing.
-                    if not ray.wait([self._next_bundle], timeout=left)[0]:
+                    if not ray.wait([self._next_bundle], timeout=min(left, _IDLE_SECONDS))[0]:
                         break
             bundle = ray.get(self._next_bundle)
             self._next_bundle = self._replay.sample.remote()

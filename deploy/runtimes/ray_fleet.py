@@ -32,6 +32,8 @@ from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.learner.remote import RemoteLearner
 from planfleet.replay.remote import RemoteReplay
 
+_LEARNING_SECONDS = 1.0
+"""The learner stands still for some milliseconds between two calls, so its calls are longer."""
 _REPLAY_SECONDS = 120.0
 _SIGN_OF_LIFE_SECONDS = 5.0
 _LEAVING_SECONDS = 10.0
@@ -232,7 +234,7 @@ class RayFleet:
             elif worker.phase == "leaving":
                 worker.ask("halt")
             elif not self._halted:
-                worker.ask("work", POLL_SECONDS)
+                worker.ask("work", _LEARNING_SECONDS if worker is self._learner else POLL_SECONDS)
 
     def _hear(self, worker: Worker) -> list[Event]:
         result = worker.answer()

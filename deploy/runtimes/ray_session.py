@@ -73,8 +73,11 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
                 resources=dict(hardware.resources),
                 include_dashboard=False,
                 logging_level=logging.ERROR,
-                # Ray's default of 15 leaves no room to rank the roles below one another.
-                _system_config={"worker_niceness": 0},
+                _system_config={
+                    # Ray's default of 15 leaves no room to rank the roles below one another.
+                    "worker_niceness": 0,
+                    "enable_metrics_collection": False,  # Nothing would read them.
+                },
                 **options,
             )
         yield
