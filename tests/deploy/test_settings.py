@@ -111,7 +111,7 @@ def test_a_file_may_hold_settings_that_this_run_does_not_use():
 def test_later_wins_defaults_then_preset_then_file_then_command_line():
     config = read("tdmpc2.elites=3", "preset=tiny", file="tdmpc2: {elites: 2, candidates: 50}")
     method = config.method
-    assert (method.horizon, method.latent_width, method.candidates, method.elites) == (3, 32, 50, 3)
+    assert (method.bins, method.latent_width, method.candidates, method.elites) == (101, 32, 50, 3)
 
 
 def test_keywords_of_an_environment_merge_and_keep_their_types():

@@ -23,4 +23,4 @@ def config():
 def as_graphs(monkeypatch):
     """A CPU traces whole graphs as a GPU does, but generates no code for them."""
     options = {"fullgraph": True, "dynamic": False, "backend": "aot_eager"}
-    monkeypatch.setattr(compiling, "with_kernels", lambda f: torch.compile(f, **options))
+    monkeypatch.setattr(compiling.rows, "with_kernels", lambda f: torch.compile(f, **options))
