@@ -27,6 +27,11 @@ class Compute:
     precision: Precision = "float32"
     """What a policy may round its matrix products to."""
 
+    @classmethod
+    def at_once(cls, device: str, precision: Precision = "float32") -> Compute:
+        """For acting outside a run, where compiling for a GPU would stall it or outlast it."""
+        return cls(device, "auto" if device == "cpu" else False, precision)
+
 
 @dataclass(frozen=True)
 class Setup:

@@ -9,8 +9,7 @@ from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
 from planfleet.actors.envs.tasks import Task, is_import_path
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common.errors import InputError
-from planfleet.common.process import choose_compute
-from planfleet.common.protocols import Setup
+from planfleet.common.protocols import Compute
 from planfleet.common.reports import Evaluation
 from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.placement import place
@@ -55,9 +54,8 @@ def evaluate(path: Path, overrides: Sequence[Setting]) -> Evaluation:
     spec = inspect_task(task.with_kwargs(config.eval.kwargs))
     check_same_spaces(stored.spec, spec, f"task={config.task}")
     gpu = config.actors.precision != "int8" and place(config, local_hardware()).learner.setup.gpu
-    # On a GPU, compiling would outlast the evaluation.
-    setup = Setup(gpu, False if gpu else "auto", threads=1, precision=config.actors.precision)
+    compute = Compute.at_once("cuda" if gpu else "cpu", config.actors.precision)
     with showing_notices():
-        evaluator = Evaluator(config.method, spec, task, config.eval, choose_compute(setup))
+        evaluator = Evaluator(config.method, spec, task, config.eval, compute)
         with contextlib.closing(evaluator):
             return evaluator.evaluate(stored.weights, config.seed)

@@ -3,10 +3,9 @@
 import heapq
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from planfleet.common.errors import InputError
-from planfleet.common.protocols import Setup
+from planfleet.common.protocols import Precision, Setup
 from planfleet.deploy.hardware import Hardware, Shortage
 from planfleet.deploy.seating import Seat, rehearse
 from planfleet.deploy.settings.schema import RunConfig
@@ -56,22 +55,23 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
             present = hardware.resources.get(name, 0)
             _check_fits(f"actors.resources.{name}", amount, users, present, name, hardware)
 
-    def seat(cpus: float, gpus: float, threads: float, acts: bool, **rest: Any) -> Seat:
-        setup = Setup(gpus > 0, config.compile, max(int(threads), 1), **rest)
-        return Seat(cpus, gpus, actors.resources if acts else {}, setup)
+    def setup(
+        gpus: float, threads: float, niceness: int = 0, precision: Precision = "float32"
+    ) -> Setup:
+        return Setup(gpus > 0, config.compile, max(int(threads), 1), niceness, precision)
 
-    learner = seat(0, learner_gpus, 1, False)
-    actor = seat(
-        reserved, actor_gpus, reserved, True, niceness=_ACTOR_NICENESS, precision=actors.precision
-    )
-    evaluator = seat(0, evaluator_gpus, reserved, True, niceness=_EVALUATOR_NICENESS)
+    learner = Seat(0, learner_gpus, {}, setup(learner_gpus, threads=1))
+    acting = setup(actor_gpus, reserved, _ACTOR_NICENESS, actors.precision)
+    actor = Seat(reserved, actor_gpus, actors.resources, acting)
+    evaluating = setup(evaluator_gpus, reserved, _EVALUATOR_NICENESS)
+    evaluator = Seat(0, evaluator_gpus, actors.resources, evaluating)
     cpus, neighbours = hardware.cpus, actors.count
     if hardware.nodes:
         others = [evaluator] * bool(config.eval.episodes)
         cpus, neighbours = rehearse(hardware.nodes, learner, actor, actors.count, others)
     if not learner_gpus:  # One spare core is left to replay and the evaluator.
         spare = cpus - neighbours * (reserved or 1) - 1
-        learner = seat(0, 0, min(spare, _MAX_LEARNER_THREADS), False)
+        learner = Seat(0, 0, {}, setup(0, threads=min(spare, _MAX_LEARNER_THREADS)))
     return Placement(learner, actor, evaluator)
 
 

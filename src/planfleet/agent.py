@@ -47,8 +47,7 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu", seed: int = 0) ->
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise InputError(f"device={device!r} needs a GPU, and torch finds none that it can use.")
     stored = read_policy(user_path(path))
-    # On a GPU, compiling would stall the caller's control loop.
-    compute = Compute(device, compile="auto" if device == "cpu" else False)
+    compute = Compute.at_once(device)
     controller = Controller(resolve(stored.settings).method, stored.spec, 1, compute)
     controller.load(stored.weights)
     controller.seed(seed)
