@@ -37,12 +37,13 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
 # Our own choices, for runs of minutes. docs/tdmpc2.md says how they were tuned.
 _FOR_CPUS = {
     "updates_per_step": 0.5,
-    "tdmpc2.horizon": 2,
     "tdmpc2.dropout": 0.0,
     "tdmpc2.batch_size": 128,
-    "tdmpc2.lr": 1e-3,
+    "tdmpc2.lr": 2e-3,
+    "tdmpc2.encoder_lr_scale": 1.0,
     "tdmpc2.entropy_weight": 1e-5,
-    "tdmpc2.tau": 0.03,
+    "tdmpc2.saturation_weight": 1e-3,
+    "tdmpc2.tau": 0.08,
     "tdmpc2.candidates": 64,
     "tdmpc2.policy_candidates": 8,
     "tdmpc2.elites": 8,
@@ -106,6 +107,8 @@ class TDMPC2(Algorithm):
     """Weight of the termination loss, which starts with the first termination."""
     entropy_weight: NonNegativeFloat = 1e-4
     """Weight of the policy's entropy bonus."""
+    saturation_weight: NonNegativeFloat = 0.0
+    """Weight of a penalty on the policy's squared mean before tanh. The paper has none."""
     tau: Fraction = 0.01
     """How far the target Q and the scale of Q values move in one update."""
 

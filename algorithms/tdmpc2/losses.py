@@ -77,8 +77,10 @@ def policy_loss(
     spread = _percentile(ranked, 0.95) - _percentile(ranked, 0.05)
     q_scale = q_scale.lerp(spread.clamp(min=1), config.tau)
 
-    weight = _step_weights(torch.cat([mask[:1], mask]), config.rho)
-    loss = -(weight * (q / q_scale + config.entropy_weight * entropy)).sum()
+    gain = q / q_scale + config.entropy_weight * entropy
+    if config.saturation_weight:  # Far out on tanh, no gradient from Q can bring a mean back.
+        gain = gain - config.saturation_weight * mean.square().sum(-1)
+    loss = -(_step_weights(torch.cat([mask[:1], mask]), config.rho) * gain).sum()
     return loss, q_scale, entropy[0].detach().mean()
 
 

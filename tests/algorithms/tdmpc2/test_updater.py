@@ -97,6 +97,16 @@ def test_a_restored_updater_goes_on_exactly_as_the_original(config):
     assert_close(original.state(), restored.state(), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize(("weight", "recovers"), [(0.0, False), (1e-3, True)])
+def test_only_the_saturation_penalty_brings_a_saturated_policy_back(config, weight, recovers):
+    changes = {"saturation_weight": weight, "entropy_weight": 0.0, "lr": 0.01}
+    updater = trained(config.model_copy(update=changes), updates=0)
+    bias = updater.model.policy.layers[-1].bias.data[:2].fill_(12)
+    for seed in range(10):
+        updater.update(make_batch(SPEC, seed=seed))
+    assert (bias < 11.95).all() == recovers
+
+
 def test_dropout_keeps_the_mean_and_head_pairs_are_drawn_evenly(config):
     updater = trained(config.model_copy(update={"dropout": 0.25}), updates=0)
     draws = [updater._noise((3, 16), 2, 3) for _ in range(300)]
