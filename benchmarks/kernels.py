@@ -61,7 +61,8 @@ def those_that_run(peers: dict[str, Any], prepare: Callable[[Any], Call]) -> dic
 
 
 def measure(preset: str, args: Any) -> list[dict[str, Any]]:
-    words = [f"preset={preset}", *args.settings]
+    # The peer trains its policy on a whole window, so we do too.
+    words = [f"preset={preset}", "tdmpc2.policy_horizon=null", *args.settings]
     config, eager = workloads.settings(words), workloads.settings([*words, "compile=false"])
     peers = {}
     if not args.no_peer:

@@ -37,17 +37,20 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
 # Our own choices, for runs of minutes. docs/tdmpc2.md says how they were tuned.
 _FOR_CPUS = {
     "updates_per_step": 0.5,
+    "tdmpc2.bins": 51,
     "tdmpc2.dropout": 0.0,
+    "tdmpc2.policy_horizon": 0,
+    "tdmpc2.discount": 0.97,
     "tdmpc2.batch_size": 128,
-    "tdmpc2.lr": 2e-3,
+    "tdmpc2.lr": 1e-3,
     "tdmpc2.encoder_lr_scale": 1.0,
     "tdmpc2.entropy_weight": 1e-5,
     "tdmpc2.saturation_weight": 1e-3,
-    "tdmpc2.tau": 0.08,
-    "tdmpc2.candidates": 64,
+    "tdmpc2.tau": 0.05,
+    "tdmpc2.candidates": 48,
     "tdmpc2.policy_candidates": 8,
-    "tdmpc2.elites": 8,
-    "tdmpc2.iterations": 3,
+    "tdmpc2.elites": 6,
+    "tdmpc2.iterations": 2,
 }
 
 
@@ -85,8 +88,10 @@ class TDMPC2(Algorithm):
 
     horizon: PositiveInt = 3
     """Steps in a training window and in a plan."""
+    policy_horizon: NonNegativeInt | None = None
+    """Predicted steps of a window on which the policy network trains. By default all."""
     discount: Annotated[Fraction, DERIVED] = 0.99
-    """`auto`: 1 - 5 / the episode's time limit, within [0.95, 0.995]; 0.99 without a limit."""
+    """`auto`: the preset's, else 1 - 5 / the time limit within [0.95, 0.995], else 0.99."""
     batch_size: PositiveInt = 256
     """Windows in one update."""
     lr: PositiveFloat = 3e-4
@@ -144,6 +149,11 @@ class TDMPC2(Algorithm):
                     f"tdmpc2.{large}={getattr(self, large)}"
                 )
         return self
+
+    @property
+    def policy_steps(self) -> int:
+        given = self.policy_horizon
+        return self.horizon if given is None else min(given, self.horizon)
 
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         limit = spec.episode_steps

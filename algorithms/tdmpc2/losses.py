@@ -66,7 +66,7 @@ def policy_loss(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the loss, the new running scale of Q values, and the mean entropy term.
 
-    `z` is z_0..z_H, and `mask` covers the H steps between them.
+    `z` is z_0..z_H, or the first of them, and `mask` says which are real.
     """
     mean, log_std = model.gaussian(z)
     action = squash(mean, log_std, noise["action"])
@@ -80,7 +80,7 @@ def policy_loss(
     gain = q / q_scale + config.entropy_weight * entropy
     if config.saturation_weight:  # Far out on tanh, no gradient from Q can bring a mean back.
         gain = gain - config.saturation_weight * mean.square().sum(-1)
-    loss = -(_step_weights(torch.cat([mask[:1], mask]), config.rho) * gain).sum()
+    loss = -(_step_weights(mask, config.rho) * gain).sum()
     return loss, q_scale, entropy[0].detach().mean()
 
 

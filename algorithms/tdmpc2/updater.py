@@ -45,7 +45,7 @@ class TDMPC2Updater:
         return self.update_with(
             batch,
             model_noise=self._noise((steps, windows), actions, self._config.q_heads),
-            policy_noise=self._noise((steps + 1, windows), actions, 2),
+            policy_noise=self._noise((self._config.policy_steps + 1, windows), actions, 2),
         )
 
     def update_with(self, batch: Batch, model_noise: Tensors, policy_noise: Tensors) -> Tensors:
@@ -61,8 +61,9 @@ class TDMPC2Updater:
         metrics["loss/model"] = loss.detach().clone()
         metrics["learner/model_grad_norm"] = self._model_adam.minimize(loss)
 
+        real = torch.cat([batch.mask[:1], batch.mask[: config.policy_steps]])
         loss, q_scale, entropy = self._policy_loss(
-            model, z, batch.mask, self.q_scale, policy_noise, config
+            model, z[: len(real)], real, self.q_scale, policy_noise, config
         )
         metrics["loss/policy"] = loss.detach().clone()
         metrics["learner/entropy"] = entropy.clone()

@@ -89,7 +89,7 @@ def test_a_bad_file_is_refused_with_its_key_and_line(text, message):
         ("updates_per_step=fre", "a valid number or 'free'"),
         ("env.kwargs={a:", "cannot read the value"),
         ("tdmpc2.latent_width=12", "multiple of 8"),
-        ("tdmpc2.candidates=4", r"tdmpc2\.elites=8 must not exceed tdmpc2\.candidates=4"),
+        ("tdmpc2.candidates=4", r"tdmpc2\.elites=6 must not exceed tdmpc2\.candidates=4"),
         ("eval.episodes=0 stop_at_return=1", "needs evaluation"),
         ("eval.episodes=0 eval.every=5", r"eval\.every has no effect with eval\.episodes=0"),
         ("runtime=inline ray.address=auto", "no effect with runtime=inline"),
@@ -111,7 +111,7 @@ def test_a_file_may_hold_settings_that_this_run_does_not_use():
 def test_later_wins_defaults_then_preset_then_file_then_command_line():
     config = read("tdmpc2.elites=3", "preset=tiny", file="tdmpc2: {elites: 2, candidates: 50}")
     method = config.method
-    assert (method.bins, method.latent_width, method.candidates, method.elites) == (101, 32, 50, 3)
+    assert (method.rho, method.latent_width, method.candidates, method.elites) == (0.5, 32, 50, 3)
 
 
 def test_keywords_of_an_environment_merge_and_keep_their_types():

@@ -107,6 +107,15 @@ def test_only_the_saturation_penalty_brings_a_saturated_policy_back(config, weig
     assert (bias < 11.95).all() == recovers
 
 
+@pytest.mark.parametrize(("given", "latents"), [(None, 4), (0, 1), (2, 3), (9, 4)])
+def test_the_policy_trains_on_as_many_predicted_steps_as_asked(config, given, latents):
+    updater = trained(config.model_copy(update={"policy_horizon": given}), updates=0)
+    shapes = []
+    updater.model.policy.register_forward_hook(lambda _, inputs, out: shapes.append(out.shape))
+    updater.update(make_batch(SPEC))
+    assert shapes[-1][:2] == (latents, 16)
+
+
 def test_dropout_keeps_the_mean_and_head_pairs_are_drawn_evenly(config):
     updater = trained(config.model_copy(update={"dropout": 0.25}), updates=0)
     draws = [updater._noise((3, 16), 2, 3) for _ in range(300)]
