@@ -8,7 +8,9 @@ as short as pacing makes them. It sends the same rows again and again, and steps
 
 import dataclasses
 import statistics
+import sys
 import time
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -50,6 +52,10 @@ class Rows:
 
 
 class Writer:
+    def warm_up(self) -> None:
+        """The first chunks import planfleet, which takes many writers a long while."""
+        Rows(0, 1, 1)
+
     def write(self, replay: Any, actor: int, schedule: Schedule, until: float) -> None:
         rows = Rows(actor, schedule.envs_per_actor, schedule.chunk_steps)
         while time.time() < until:
@@ -113,10 +119,10 @@ def main() -> None:
     args = parser.parse_args()
 
     found = sampling(args.settings)
-    with local_ray(local_hardware()):
+    with redirect_stdout(sys.stderr), local_ray(local_hardware()):
         make = ray.remote(num_cpus=0, enable_task_events=False)(Writer)
         writers = [make.remote() for _ in range(args.writers)]
-        ray.get([writer.__ray_ready__.remote() for writer in writers])
+        ray.get([writer.warm_up.remote() for writer in writers])
         stored = [storing(writers, envs, args.settings) for envs in args.envs]
     lines = [
         f"{args.writers} writers × {row['envs']} environments, {row['steps_per_call']} steps a "
