@@ -4,7 +4,7 @@ import numpy as np
 
 from planfleet.actors.chunker import Chunker, Step
 from planfleet.actors.controller import Controller
-from planfleet.actors.envs.batch import EnvBatch
+from planfleet.actors.envs.opening import open_batch
 from planfleet.actors.envs.tasks import Task
 from planfleet.common.messages import Chunk, Stream
 from planfleet.common.protocols import Algorithm, Compute
@@ -29,15 +29,13 @@ class Actor:
         envs = len(env_indices)
         streams = [Stream(number, incarnation, env) for env in range(envs)]
         self._chunker = Chunker(streams)
-        self._envs = EnvBatch(task, spec, env_indices)
+        self._envs = open_batch(task, spec, env_indices)
         self._envs.reset([derive_seed(seed, Use.ENV, *stream) for stream in streams])
         self.controller = Controller(algorithm, spec, envs, compute)
         self.controller.seed(derive_seed(seed, Use.POLICY, number, incarnation))
         self._rng = np.random.default_rng(derive_seed(seed, Use.WARMUP, number, incarnation))
-        self._no_extras = {
-            name: np.zeros((envs, *array.shape), array.dtype)
-            for name, array in algorithm.data_needs(spec).extras.items()
-        }
+        extras = algorithm.data_needs(spec).extras
+        self._no_extras = {name: array.zeros(envs) for name, array in extras.items()}
         self._dropped_steps = 0
         self.waiting = Stopwatch()
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planfleet.actors.envs.batch import Outcome
+from planfleet.actors.envs.batch import Outcome, as_verdict
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Chunk, Stream
-from planfleet.common.specs import Arrays
 
 
 class Step(NamedTuple):
@@ -47,6 +47,9 @@ class Chunker:
         for env, stream in enumerate(self._streams):
             start = 0
             for last in np.flatnonzero(cuts[env]).tolist():
+                start += bool(steps[start].outcome.idle[env])
+                if start > last:
+                    break
                 opening, closing = steps[start], steps[last].outcome
                 kept = slice(start, last if closing.dropped[env] else last + 1)
                 chunks.append(
@@ -64,6 +67,7 @@ class Chunker:
                         terminated=bool(closing.terminated[env]),
                         truncated=bool(closing.truncated[env]),
                         extras={name: extra[env, kept] for name, extra in extras.items()},
+                        success=as_verdict(closing.success[env]),
                     )
                 )
                 self._sequences[env] += 1

@@ -1,8 +1,16 @@
 """Settings of the environments, the actors and the evaluator."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from planfleet.common.protocols import Precision
 from planfleet.common.settings import DERIVED, Settings
@@ -12,20 +20,47 @@ class EnvConfig(Settings):
     kwargs: dict[str, JsonValue] = Field(default={})
     """Passed to the factory, to `gymnasium.make`, or to the dm_control task."""
     action_repeat: Annotated[PositiveInt, DERIVED] = 1
-    """Frames in a step; their rewards are summed. `auto`: 2 for dm_control, else 1."""
+    """Frames in a step; their rewards are summed. `auto`: 2 for dm_control and Meta-World, or 1."""
     max_steps: PositiveInt | None = None
     """A time limit in steps, in place of the one that the task is registered with."""
-    frame_stack: PositiveInt = 1
-    """How many of the latest observations the policy sees."""
+    obs: Literal["state", "pixels", "both"] = "state"
+    """The environment's own observation, a rendered picture of it, or both."""
+    image_size: Annotated[int, Field(ge=8, le=1024)] = 64
+    """The height and width of that picture."""
+    camera: int | str | None = None
+    """The number or name of the MuJoCo camera that renders. By default the task's usual one."""
+    keys: Annotated[list[str], Field(min_length=1)] | None = None
+    """The parts of a nested observation to use, such as `[wrist, arm.joints]`. By default all."""
+    frame_stack: Annotated[PositiveInt, DERIVED] = 1
+    """How many of the latest observations the policy sees. `auto`: 3 if `obs` renders, else 1."""
+    normalize: bool | Literal["fixed"] = False
+    """Normalise Boxes but images. `true`: by running statistics. `fixed`: by the next two keys."""
+    obs_mean: dict[str, JsonValue] = Field(default={})
+    """A number or a list for each part, by name. By default the middle of its bounds."""
+    obs_std: dict[str, JsonValue] = Field(default={})
+    """Likewise. By default half the distance between its bounds."""
+    reward_scale: PositiveFloat = 1.0
+    """Multiplies the rewards that are learned from. Those that are stored and logged stay raw."""
+    reward_clip: PositiveFloat | None = None
+    """Clips the scaled rewards to within ± this."""
     subprocess: bool = False
     """Give each environment a process, for simulators that are slow or cannot share one."""
+
+    @field_validator("keys", mode="before")
+    @classmethod
+    def _read_keys(cls, value: Any) -> Any:
+        """`a,b` is a list too, and a tuple's parts have numbers for names."""
+        if isinstance(value, str):
+            return [key.strip() for key in value.split(",")]
+        value = [value] if isinstance(value, int | float) else value
+        return list(map(str, value)) if isinstance(value, list) else value
 
 
 class ActorsConfig(Settings):
     count: PositiveInt = 1
     """Actors, each a process."""
-    envs: PositiveInt = 4
-    """Environments in each actor. One call of the policy serves them all."""
+    envs: Annotated[PositiveInt, DERIVED] = 4
+    """Environments in each actor, which one plan serves. `auto`: 4, or a VectorEnv's fixed size."""
     cpus: NonNegativeFloat | Literal["auto"] = "auto"
     """CPUs that Ray reserves for each, and its threads. `auto`: one thread, and none reserved."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
@@ -53,6 +88,8 @@ class EvalConfig(Settings):
     """Where an evaluation episode is cut off. By default the time limit, or 1,000 without one."""
     kwargs: dict[str, JsonValue] = Field(default={})
     """Overrides of `env.kwargs` for evaluation."""
+    video: bool | Literal["auto"] = "auto"
+    """Show each evaluation's first episode in TensorBoard. `auto`: if images are observed."""
 
     @property
     def used_envs(self) -> int:

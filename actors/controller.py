@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Weights
+from planfleet.common.normalizer import Normalizer
 from planfleet.common.protocols import Algorithm, Compute, Inputs
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.common.specs import MASK, TaskSpec
 from planfleet.common.tensors import to_arrays, to_tensor, to_tensors
 
 
@@ -18,41 +20,40 @@ class Controller:
         self._state = self._policy.initial_state(envs)
         self._noise_shapes = self._policy.noise_shapes(envs)
         self._generator = torch.Generator(compute.device)
-        self._frames = {
-            name: np.zeros((envs, spec.frame_stack, *array.shape), array.dtype)
-            for name, array in spec.obs.items()
-        }
-        self._previous_action = np.zeros((envs, spec.action.size), np.float32)
+        self._normalizer = Normalizer(spec, compute.device)
+        self._frames = {name: part.zeros(envs, spec.frame_stack) for name, part in spec.obs.items()}
+        self._previous_action = np.zeros((envs, spec.action.width), np.float32)
         self.version: int | None = None
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(seed)
 
     def load(self, weights: Weights) -> None:
-        self._policy.load_weights(to_tensors(weights.arrays, "cpu"))
+        self._policy.load_weights(self._normalizer.load(to_tensors(weights.arrays, "cpu")))
         self.version = weights.version
 
     def act(self, obs: Arrays, is_first: np.ndarray, explore: bool) -> tuple[np.ndarray, Arrays]:
-        """The actions [envs, ...], and the extras to store with them."""
+        """Takes all of `spec.observed`. Returns the actions' stored form, and their extras."""
         self._observe(obs, is_first)
         device = self._device
         inputs = Inputs(
-            obs=to_tensors(self._frames, device),
+            obs=self._normalizer(to_tensors(self._frames, device)),
             is_first=to_tensor(is_first, device),
             previous_action=to_tensor(self._previous_action, device),
+            legal=to_tensor(obs[MASK], device) if MASK in obs else None,
         )
         noise = {
             name: torch.randn(shape, generator=self._generator, device=device)
             for name, shape in self._noise_shapes.items()
         }
         action, self._state, extras = self._policy.act(inputs, self._state, noise, explore)
-        return self._execute(action.cpu().numpy()), to_arrays(extras)
+        return self._execute(action.cpu().numpy(), obs), to_arrays(extras)
 
     def act_randomly(
         self, obs: Arrays, is_first: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         self._observe(obs, is_first)
-        return self._execute(rng.uniform(-1, 1, self._previous_action.shape))
+        return self._execute(rng.uniform(-1, 1, self._previous_action.shape), obs)
 
     def _observe(self, obs: Arrays, is_first: np.ndarray) -> None:
         """An episode's first observation fills its whole stack."""
@@ -62,6 +63,8 @@ class Controller:
             frames[is_first] = obs[name][is_first][:, None]
         self._previous_action[is_first] = 0
 
-    def _execute(self, action: np.ndarray) -> np.ndarray:
-        self._previous_action[:] = action
-        return self._spec.action.to_env(action)
+    def _execute(self, action: np.ndarray, obs: Arrays) -> np.ndarray:
+        """Whatever a policy asks for, a masked choice is never taken."""
+        stored = self._spec.action.prefer(action, obs.get(MASK))
+        self._previous_action = self._spec.action.from_env(stored)
+        return stored

@@ -6,8 +6,10 @@ import numpy as np
 
 from planfleet.actors.config import EvalConfig
 from planfleet.actors.controller import Controller
-from planfleet.actors.envs.batch import EnvBatch
+from planfleet.actors.envs.batch import as_verdict
+from planfleet.actors.envs.opening import open_batch
 from planfleet.actors.envs.tasks import Task
+from planfleet.actors.rendering import video
 from planfleet.common.messages import Weights
 from planfleet.common.protocols import Algorithm, Compute
 from planfleet.common.reports import Evaluation, log
@@ -22,13 +24,21 @@ class Evaluator:
     """Its environments are numbers 1 to `config.used_envs` of the run."""
 
     def __init__(
-        self, algorithm: Algorithm, spec: TaskSpec, task: Task, config: EvalConfig, compute: Compute
+        self,
+        algorithm: Algorithm,
+        spec: TaskSpec,
+        task: Task,
+        config: EvalConfig,
+        compute: Compute,
+        encoder: video.Encoder = video.gif,
     ) -> None:
         self._episodes = config.episodes
         self._cap = config.max_steps or spec.episode_steps or DEFAULT_MAX_STEPS
         indices = range(1, 1 + config.used_envs)
-        self._envs = EnvBatch(task.with_kwargs(config.kwargs), spec, indices)
-        self._controller = Controller(algorithm, spec, len(indices), compute)
+        self._envs = open_batch(task.for_evaluation(config, spec), spec, indices)
+        self._controller = Controller(algorithm, spec, self._envs.size, compute)
+        self._spec, self._encoder = spec, encoder
+        self._films = bool(spec.images) if config.video == "auto" else config.video
 
     def evaluate(self, weights: Weights, seed: int) -> Evaluation:
         *_, evaluation = self.stepwise(weights, seed)
@@ -48,7 +58,10 @@ class Evaluator:
         while queue:
             now, queue = queue[:size], queue[size:]
             seeds = [derive_seed(seed, Use.EVALUATION, *place) for place in now]
-            returns, lengths, failed = yield from self._play(seeds)
+            film = video.Film(self._spec) if self._films and result.video is None else None
+            returns, lengths, successes, failed = yield from self._play(seeds, film)
+            if film is not None:
+                result.video = film.encode(self._encoder)
             for env, (episode, attempt) in enumerate(now):
                 # The return of an episode that a fault cut short says little, so it gets a retry.
                 if failed[env] and attempt < _RETRIES:
@@ -56,30 +69,37 @@ class Evaluator:
                 else:
                     result.returns.append(float(returns[env]))
                     result.lengths.append(int(lengths[env]))
+                    result.successes.append(as_verdict(successes[env]))
                     result.cut_short += int(failed[env])
         if result.cut_short:
             log.warning("Faults keep cutting evaluation episodes short, which skews its return.")
         yield result
 
-    def _play(self, seeds: list[int]) -> Generator[None, None, tuple[np.ndarray, ...]]:
-        """An episode for each seed. Returns their returns, lengths, and which of them failed."""
+    def _play(
+        self, seeds: list[int], film: video.Film | None
+    ) -> Generator[None, None, tuple[np.ndarray, ...]]:
+        """An episode for each seed. Returns their returns, lengths, successes, and which failed."""
         envs = self._envs
         envs.reset(seeds + seeds[:1] * (envs.size - len(seeds)))
         playing, failed = np.arange(envs.size) < len(seeds), np.zeros(envs.size, bool)
         returns, lengths = np.zeros(envs.size), np.zeros(envs.size, int)
+        successes = np.full(envs.size, np.nan)
         for _ in range(self._cap):
+            if film is not None and playing[0]:
+                film.add(envs.obs, envs.render)
             action, _ = self._controller.act(envs.obs, envs.is_first, explore=False)
             outcome = envs.step(action)
             returns += outcome.reward * playing
             lengths += playing & ~outcome.dropped
             failed |= playing & outcome.dropped
-            playing &= ~envs.is_first
+            successes = np.where(playing, outcome.success, successes)
+            playing &= ~(outcome.terminated | outcome.truncated)
             if not playing.any():
                 break
             yield
         else:
             log.warning("Evaluation cuts episodes off at %d steps (eval.max_steps).", self._cap)
-        return returns, lengths, failed
+        return returns, lengths, successes, failed
 
     def close(self) -> None:
         self._envs.close()

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from planfleet.actors.controller import Controller
+from planfleet.common.actions import ActionSpec
 from planfleet.common.messages import Weights
 from planfleet.common.protocols import Batch, Compute
-from planfleet.common.specs import ActionSpec, ArraySpec, TaskSpec
+from planfleet.common.specs import ObsSpec, TaskSpec
 from planfleet.common.tensors import to_arrays
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
@@ -19,7 +20,7 @@ Call = Callable[[], object]
 
 OBS, ACTIONS = 24, 6
 SPEC = TaskSpec(
-    obs={"state": ArraySpec(shape=(OBS,), dtype="float32")},
+    obs={"state": ObsSpec(shape=(OBS,), dtype="float32")},
     action=ActionSpec(shape=(ACTIONS,), dtype="float32", low=(-1,) * ACTIONS, high=(1,) * ACTIONS),
     episode_steps=500,
 )

@@ -3,12 +3,14 @@
 import contextlib
 import math
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+PROBE_SECONDS = 60.0
 
 
 def cpu_count() -> int:
@@ -31,3 +33,21 @@ def memory_bytes() -> int:
 def compiler_name() -> str:
     """The C++ compiler that torch would call."""
     return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+
+
+def probe(command: list[str], **environment: str) -> tuple[bool, str]:
+    """Whether it worked, and its last line. In a process of its own, since drivers can crash."""
+    try:
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PROBE_SECONDS,
+            env=os.environ | environment,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    lines = (done.stderr if done.returncode else done.stdout).strip().splitlines()
+    return done.returncode == 0, lines[-1] if lines else ""

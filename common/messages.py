@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planfleet.common.specs import Arrays
+from planfleet.common.arrays import Arrays
 
 
 class Stream(NamedTuple):
@@ -37,6 +37,8 @@ class Chunk:
     terminated: bool = False
     truncated: bool = False
     extras: Arrays = field(default_factory=dict)
+    success: bool | None = None
+    """Of an episode that ends here, if its environment says."""
 
     @property
     def steps(self) -> int:
@@ -54,8 +56,8 @@ class Permit(NamedTuple):
 class Bundle:
     """Several batches of windows. Every array is [batches, time, windows, ...].
 
-    `obs` has one more row of time than the rest, and a frame axis after the windows. Past an
-    episode's end, `mask` is false and the last real row is repeated.
+    `obs` has `frame_stack` more rows of time than the rest: each frame travels once, and the
+    learner stacks them. Past an episode's end, `mask` is false and the last real row is repeated.
     """
 
     obs: Arrays

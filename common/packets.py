@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Chunk, Stream
-from planfleet.common.specs import Arrays
+
+_SUCCESSES = (False, True, None)
 
 
 class Header(NamedTuple):
@@ -21,11 +23,12 @@ class Header(NamedTuple):
     last: bool
     total_reward: float
     first_row: int
+    success: bool | None
 
 
 class Packet(NamedTuple):
     chunks: np.ndarray
-    """For each chunk: its stream's three numbers, its sequence number and its steps."""
+    """For each chunk: its stream's three numbers, its sequence number, its steps, its success."""
     rows: Arrays
     """T + 1 for each chunk: an observation, and the step that led to it; zeros in the first."""
 
@@ -38,11 +41,13 @@ class Packet(NamedTuple):
         columns = [self.chunks[:, 3], steps, terminated, terminated | rows["truncated"][lasts]]
         columns += np.add.reduceat(rows["reward"], lasts - steps), lasts - steps
         streams = map(Stream._make, self.chunks[:, :3].tolist())
-        return map(Header, streams, *(column.tolist() for column in columns))
+        successes = map(_SUCCESSES.__getitem__, self.chunks[:, 5].tolist())
+        return map(Header, streams, *(column.tolist() for column in columns), successes)
 
 
 def pack(chunks: Sequence[Chunk]) -> Packet:
-    table = np.array([(*c.stream, c.sequence, c.steps) for c in chunks], np.int64).reshape(-1, 5)
+    numbers = [(*c.stream, c.sequence, c.steps, _SUCCESSES.index(c.success)) for c in chunks]
+    table = np.array(numbers, np.int64).reshape(-1, 6)
     if not chunks:
         return Packet(table, {})
     counts = table[:, 4] + 1

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
+from planfleet.common.arrays import ArraySpec
 from planfleet.common.settings import Settings
-from planfleet.common.specs import ArraySpec, TaskSpec
+from planfleet.common.specs import TaskSpec
 
 if TYPE_CHECKING:  # Settings are read, and refused, without the seconds that torch takes to load.
     from torch import Tensor
@@ -48,16 +49,18 @@ class Inputs(NamedTuple):
     """What a policy sees of a batch of environments."""
 
     obs: Tensors
-    """[envs, frames, ...] each, oldest frame first, in the environment's own types."""
+    """[envs, frames, ...] each, oldest frame first. In the environment's types, or normalised."""
     is_first: Tensor
     """[envs], true where an episode starts: the state of those environments is stale."""
     previous_action: Tensor
-    """[envs, actions] in [-1, 1], as executed; zero where an episode starts."""
+    """[envs, width], as executed; zero where an episode starts."""
+    legal: Tensor | None = None
+    """[envs, choices], if the task masks its actions. Each branch has a legal choice."""
 
 
 class Decision(NamedTuple):
     action: Tensor
-    """[envs, actions] in [-1, 1]."""
+    """[envs, width], in the form that `common/actions.py` describes."""
     state: Tensors
     extras: Tensors
     """[envs, ...] each, stored with the step as `DataNeeds.extras` declares."""
@@ -69,7 +72,7 @@ class Batch(NamedTuple):
     obs: Tensors
     """[time + 1, windows, frames, ...] each."""
     action: Tensor
-    """In [-1, 1]; `action[t]` leads from `obs[t]` to `obs[t + 1]`."""
+    """`action[t]` leads from `obs[t]` to `obs[t + 1]`."""
     reward: Tensor
     terminated: Tensor
     """True terminations only, never time limits."""
@@ -78,6 +81,8 @@ class Batch(NamedTuple):
     extras: Tensors
     task_terminates: bool
     """Replay has seen a termination. It never turns false again."""
+    legal: Tensor | None = None
+    """[time + 1, windows, choices], if the task masks its actions."""
 
 
 class Policy(Protocol):

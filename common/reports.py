@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -13,6 +13,7 @@ class EpisodeEnd(NamedTuple):
     """The run's step count when replay stored the episode's last chunk."""
     total_reward: float
     length: int
+    success: bool | None = None
 
 
 @dataclass
@@ -50,6 +51,16 @@ class Evaluation:
     lengths: list[int]
     cut_short: int = 0
     """Episodes that a fault ended, in every attempt."""
+    successes: list[bool | None] = field(default_factory=list)
+    video: bytes | None = None
+    """Of the first episode, encoded."""
+
+    @property
+    def success_rate(self) -> float | None:
+        """None if no episode says. Otherwise one that is silent has failed."""
+        if all(success is None for success in self.successes):
+            return None
+        return self.successes.count(True) / len(self.successes)
 
     @property
     def mean_return(self) -> float:

@@ -1,76 +1,107 @@
-"""What a task's observations and actions look like. Specs are stored as JSON beside weights."""
+"""What a task's observations look like, and all else that the roles must know of a task."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
-Arrays = dict[str, np.ndarray]
+from planfleet.common import nests
+from planfleet.common.actions import ActionSpec
+from planfleet.common.arrays import Arrays, ArraySpec, Spec
 
 STATE = "state"
 """The name of the observation of a task that has only one."""
+MASK = "_mask"
+"""Under this name the legal choices travel with an observation, and are stored with it."""
 
 
-class _Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class ObsSpec(ArraySpec):
+    """A part of the observation that holds no others."""
 
-
-class ArraySpec(_Spec):
-    kind: Literal["box"] = "box"
-    shape: tuple[int, ...]
-    dtype: str
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
-
-
-class ActionSpec(ArraySpec):
-    """A bounded continuous action. Algorithms see it flat, and scaled to [-1, 1]."""
-
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        """[..., size] in [-1, 1] to [..., *shape] in the environment's units, never outside."""
-        low, high = self._bounds
-        scaled = np.clip((high + low) / 2 + (high - low) / 2 * action, low, high)
-        return scaled.astype(self.dtype).reshape(*action.shape[:-1], *self.shape)
-
-    def from_env(self, action: np.ndarray) -> np.ndarray:
-        """The inverse of `to_env`. A dimension whose bounds are equal becomes 0."""
-        low, high = self._bounds
-        flat = action.reshape(*action.shape[: action.ndim - len(self.shape)], self.size)
-        return ((2 * flat - (high + low)) / np.where(high > low, high - low, 1)).astype(np.float32)
+    kind: Literal["box", "image", "discrete", "binary"] = "box"
+    place: nests.Place = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    """The range of each discrete value, or of a whole image."""
+    channels_last: bool = False
+    """Of an image. Otherwise its height and width come last."""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    """Of each value of a box, if they are fixed."""
 
     @property
-    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.low), np.array(self.high)
+    def sides(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+
+    def read(self, value: Any, leading: tuple[int, ...]) -> np.ndarray:
+        """A copy in the right type. Raises what is wrong with it, as the end of a sentence."""
+        given = np.asarray(value)
+        if given.shape != leading + self.shape:
+            raise ValueError(f"has shape {given.shape}, not {leading + self.shape}")
+        if given.dtype.kind not in "biuf":
+            raise ValueError(f"holds {given.dtype}, not numbers")
+        if given.dtype == self.dtype:
+            array = given.copy()
+        else:
+            with np.errstate(all="ignore"):
+                array = given.astype(self.dtype)
+        if array.dtype.kind == "f":
+            if not np.isfinite(array).all():
+                raise ValueError("is not finite")
+        elif given.dtype != array.dtype and (given != array).any():
+            raise ValueError(f"has values that {self.dtype} cannot hold")
+        if self.kind == "discrete":
+            flat = array.reshape(*leading, -1)
+            if ((flat < self.low) | (flat > self.high)).any():
+                raise ValueError("is outside its space")
+        return array
 
 
-class TaskSpec(_Spec):
-    obs: dict[str, ArraySpec]
+class TaskSpec(Spec):
+    obs: dict[str, ObsSpec]
     action: ActionSpec
     episode_steps: int | None
     """The time limit, where one is known."""
+    step_seconds: float | None = None
+    """The simulated time of a step, where it is known."""
     frame_stack: int = 1
+    masked: bool = False
+    """Each observation comes with a mask of the legal choices."""
+    running_statistics: bool = False
+    """Boxes are normalised by statistics that are learned."""
+    reward_scale: float = 1.0
+    reward_clip: float | None = None
+    batched: bool = False
+    """One simulator steps many environments."""
+    batch_size: int | None = None
+    """How many, if it cannot be told."""
 
-    def split_obs(self, obs: Any) -> Arrays:
+    @property
+    def observed(self) -> dict[str, ArraySpec]:
+        """All that is kept of one moment: the observation's parts, and any mask."""
+        mask = {MASK: ArraySpec(shape=(self.action.choices,), dtype="bool")} if self.masked else {}
+        return {**self.obs, **mask}
+
+    @property
+    def images(self) -> dict[str, ObsSpec]:
+        return {name: part for name, part in self.obs.items() if part.kind == "image"}
+
+    def split_obs(self, obs: Any, leading: tuple[int, ...] = ()) -> Arrays:
         """An environment's observation as named copies. Raises for one that cannot be used."""
-        expected = self.obs[STATE]
-        array = np.array(obs, dtype=expected.dtype)
-        if array.shape != expected.shape:
-            raise ValueError(f"the observation has shape {array.shape}, not {expected.shape}")
-        if not np.isfinite(array).all():
-            raise ValueError("the observation is not finite")
-        return {STATE: array}
+        arrays = {}
+        for name, part in self.obs.items():
+            try:
+                value = nests.pick(obs, part.place)
+            except (LookupError, TypeError):
+                raise ValueError(f"the observation lacks {name}") from None
+            try:
+                arrays[name] = part.read(value, leading)
+            except ValueError as error:
+                whose = f"the observation's {name}" if part.place else "the observation"
+                raise ValueError(f"{whose} {error}") from None
+        return arrays
 
     def join_obs(self, arrays: Mapping[str, np.ndarray]) -> Any:
         """The inverse of `split_obs`."""
-        return arrays[STATE]
+        return nests.assemble((part.place, arrays[name]) for name, part in self.obs.items())

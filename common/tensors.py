@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from planfleet.common.specs import Arrays
+from planfleet.common.arrays import Arrays
 
 
 def to_tensor(array: np.ndarray, device: str) -> Tensor:

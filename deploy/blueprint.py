@@ -23,7 +23,7 @@ class Blueprint:
     task: Task
     spec: TaskSpec
     eval_spec: TaskSpec
-    """Differs from `spec` at most in its time limit."""
+    """Differs from `spec` in nothing that the networks depend on."""
     placement: Placement
 
     @property

@@ -3,7 +3,6 @@
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,25 +12,19 @@ from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
 
+from planfleet.actors.rendering import back_ends
 from planfleet.common.errors import InputError
-from planfleet.common.machine import compiler_name, cpu_count, memory_bytes
+from planfleet.common.machine import PROBE_SECONDS, compiler_name, cpu_count, memory_bytes, probe
 from planfleet.deploy.runtimes.sites import cluster_address
 from planfleet.deploy.settings.schema import RunConfig
 
 SHARED_MEMORY = Path("/dev/shm")
 _ENOUGH_SHARED_BYTES = 2 * 10**9
-_PROBE_SECONDS = 60.0
 _SHOWN = ("torch", "ray", "gymnasium", "mujoco", "dm_control")
 _COMPUTE = """
 import torch
 torch.ones(1, device="cuda").add(1).item()
 print(torch.cuda.get_device_name())
-"""
-_RENDER = """
-import mujoco
-model = mujoco.MjModel.from_xml_string("<mujoco/>")
-with mujoco.Renderer(model, 16, 16) as renderer:
-    renderer.render()
 """
 
 
@@ -82,7 +75,7 @@ def versions() -> Iterator[Finding]:
 
 
 def gpu() -> Finding:
-    worked, output = _probe([sys.executable, "-c", _COMPUTE])
+    worked, output = probe([sys.executable, "-c", _COMPUTE])
     if worked:
         return Finding("ok", "GPU", output)
     if not shutil.which("nvidia-smi"):
@@ -101,7 +94,7 @@ def compiler() -> Finding:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "probe.cpp")
         source.write_text("#include <omp.h>\nint main() { return omp_get_max_threads() < 1; }\n")
-        worked, output = _probe([name, "-fopenmp", str(source), "-o", f"{folder}/probe"])
+        worked, output = probe([name, "-fopenmp", str(source), "-o", f"{folder}/probe"])
     if worked:
         return Finding("ok", "compiler", name)
     text = f"networks will run uncompiled, which is slower: {output}"
@@ -109,17 +102,11 @@ def compiler() -> Finding:
 
 
 def rendering() -> Finding:
-    chosen = os.environ.get("MUJOCO_GL")
-    for back_end in [chosen] if chosen else ["egl", "osmesa", "glfw"]:
-        if _probe([sys.executable, "-c", _RENDER], MUJOCO_GL=back_end)[0]:
-            return Finding("ok", "rendering", f"works with MUJOCO_GL={back_end}")
-    return Finding(
-        "note",
-        "rendering",
-        f"MuJoCo cannot render{f' with MUJOCO_GL={chosen}' if chosen else ''}; "
-        "tasks that observe state do not need it",
-        "apt install libegl1 libgl1-mesa-dri libopengl0, and set MUJOCO_GL=egl",
-    )
+    try:
+        return Finding("ok", "rendering", f"works with MUJOCO_GL={back_ends.working_back_end()}")
+    except InputError as error:
+        text = f"{error} Tasks that observe state do not need it."
+        return Finding("note", "rendering", text, back_ends.FIX)
 
 
 def shared_memory() -> Finding:
@@ -146,7 +133,7 @@ def cluster(address: str | None) -> Iterator[Finding]:
     ours = installed(*_SHOWN)
     try:
         with ray_cluster.joined(address):
-            answers = ray_cluster.ask_every_node(installed, *_SHOWN, seconds=_PROBE_SECONDS)
+            answers = ray_cluster.ask_every_node(installed, *_SHOWN, seconds=PROBE_SECONDS)
     except InputError as error:
         fix = "check the address, and that `ray status` works from this machine"
         yield Finding("problem", "cluster", " ".join(str(error).splitlines()), fix)
@@ -163,21 +150,3 @@ def cluster(address: str | None) -> Iterator[Finding]:
             yield Finding("note", "cluster", f"{text}; {'; '.join(odd)}", fix)
         else:
             yield Finding("ok", "cluster", text)
-
-
-def _probe(command: list[str], **environment: str) -> tuple[bool, str]:
-    """Whether it worked, and its last line. In a process of its own, since drivers can crash."""
-    try:
-        done = subprocess.run(
-            command,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-            env=os.environ | environment,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return False, str(error)
-    lines = (done.stderr if done.returncode else done.stdout).strip().splitlines()
-    return done.returncode == 0, lines[-1] if lines else ""

@@ -65,6 +65,9 @@ def _run(
         task, spec, eval_spec = site.inspect(draft)
         if checkpoint is not None:
             check_same_spaces(checkpoint.manifest.spec, spec, f"task={task.name}")
+            # Fixed statistics stay as they were, even if the environment's bounds have changed.
+            kept = {"obs": checkpoint.manifest.spec.obs}
+            spec, eval_spec = spec.model_copy(update=kept), eval_spec.model_copy(update=kept)
         hardware = site.hardware()
         config = resolve(settings, hardware.gpus > 0, spec)
         placement = place(config, hardware)

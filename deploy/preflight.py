@@ -26,9 +26,10 @@ def find_task(config: RunConfig) -> Task:
 def inspect(task: Task, evaluation: EvalConfig) -> tuple[TaskSpec, TaskSpec]:
     """The task's spec in training, and in evaluation."""
     spec = eval_spec = inspect_task(task)
-    if evaluation.episodes and evaluation.kwargs:
-        eval_spec = inspect_task(task.with_kwargs(evaluation.kwargs))
+    if evaluation.episodes and (own := task.for_evaluation(evaluation, spec)) != task:
+        eval_spec = inspect_task(own)
         check_same_spaces(spec, eval_spec, "eval.kwargs")
+        eval_spec = eval_spec.model_copy(update={"obs": spec.obs})
     return spec, eval_spec
 
 

@@ -29,6 +29,7 @@ class Recorder:
         self._log_every = min(max(self._config.steps // 200, 1), 1000)
         self._displayed = self._summarized = -math.inf
         self._eval_return: float | None = None
+        self._eval_success: float | None = None
         self.eval_steps: int | None = None
         self._earlier_seconds = max(self._start_from_checkpoint(), crew.counters.seconds)
 
@@ -49,8 +50,9 @@ class Recorder:
     def add(self, report: ActorReport | LearnerReport | ReplayReport) -> None:
         self.tally.add(report, self._crew.blueprint.config.actors.count)
         if isinstance(report, ReplayReport):
-            for step, total_reward, length in report.episodes:
-                self._write(step, {"train/return": total_reward, "train/length": length})
+            for step, total_reward, length, success in report.episodes:
+                scalars = {"train/return": total_reward, "train/length": length}
+                self._write(step, scalars | _if_known("train/success", success))
             # The last step is logged once the learner has caught up with it.
             if self._logged_steps + self._log_every <= report.steps < self._config.steps:
                 self.log_scalars()
@@ -63,7 +65,10 @@ class Recorder:
             "eval/return_std": pstdev(evaluation.returns),
             "eval/length": fmean(evaluation.lengths),
         }
-        self._write(steps, scalars)
+        self._eval_success = evaluation.success_rate
+        if evaluation.video is not None:
+            self._metrics.write_gif(steps, "eval/video", evaluation.video)
+        self._write(steps, scalars | _if_known("eval/success", self._eval_success))
 
     def log_scalars(self) -> None:
         self._logged_steps = self.tally.steps
@@ -108,7 +113,7 @@ class Recorder:
         self.tally = Tally(self._crew.counters, *totals)
         self._logged_steps = self.tally.steps
         self._metrics = MetricsWriter(self._folder, self.tally.steps)
-        self._eval_return = self.eval_steps = None
+        self._eval_return = self._eval_success = self.eval_steps = None
         seconds = 0.0
         for row in read_rows(self._folder):
             seconds = row["seconds"]
@@ -116,6 +121,7 @@ class Recorder:
                 self.tally.recent_returns.append(row["train/return"])
             if "eval/return" in row:
                 self._eval_return, self.eval_steps = row["eval/return"], row["step"]
+                self._eval_success = row.get("eval/success")
         return seconds
 
     @contextlib.contextmanager
@@ -143,6 +149,7 @@ class Recorder:
             "steps_per_second": round(tally.steps / counters.seconds, 3),
             "train_return": self._train_return(),
             "eval_return": self._eval_return,
+            "eval_success": self._eval_success,
             "eval_steps": self.eval_steps,
             "checkpoint_steps": last.steps if last else None,
             "bottleneck": self._status(phase).bottleneck if phase else None,
@@ -192,3 +199,7 @@ class Recorder:
         if config.max_seconds:
             limits.append(config.max_seconds - self.seconds_here)
         return max(min(limits), 0.0) if limits else None
+
+
+def _if_known(tag: str, value: float | None) -> dict[str, float]:
+    return {} if value is None else {tag: float(value)}

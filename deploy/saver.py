@@ -6,9 +6,10 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Cut, Weights
 from planfleet.common.reports import log
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.common.specs import TaskSpec
 from planfleet.deploy.runtimes.fleet import LearnerState, RoleFailure
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.store import policy_file

@@ -7,11 +7,13 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Bundle, Weights
+from planfleet.common.normalizer import Normalizer
 from planfleet.common.protocols import Algorithm, Batch, Compute, Tensors
 from planfleet.common.reports import LearnerReport, Stopwatch, log
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.common.specs import MASK, TaskSpec
 from planfleet.common.tensors import to_arrays, to_tensor, to_tensors
 
 _MAX_SKIPPED = 100
@@ -22,6 +24,7 @@ class Learner:
     def __init__(self, algorithm: Algorithm, spec: TaskSpec, seed: int, compute: Compute) -> None:
         self._spec, self._device = spec, compute.device
         self._updater = algorithm.make_updater(spec, compute, seed)
+        self._normalizer = Normalizer(spec, compute.device)
         self._batches: deque[Batch] = deque()
         self._metrics: list[Tensors] = []
         self._skipped_in_a_row = 0
@@ -33,11 +36,15 @@ class Learner:
         return bool(self._batches)
 
     def receive(self, bundle: Bundle) -> None:
-        """Moves a whole bundle to the device at once; its batches are views of it."""
-        device = self._device
+        """Moves a whole bundle to the device at once; its batches and stacks are views of it."""
+        spec, device, flags = self._spec, self._device, (bundle.terminated, bundle.mask)
         obs, extras = to_tensors(bundle.obs, device), to_tensors(bundle.extras, device)
-        action = to_tensor(self._spec.action.from_env(bundle.action), device)
-        steps = [to_tensor(a, device) for a in (bundle.reward, bundle.terminated, bundle.mask)]
+        frames = spec.frame_stack
+        legal = obs.pop(MASK)[:, frames - 1 :] if spec.masked else None
+        obs = {name: column.unfold(1, frames, 1).movedim(-1, 3) for name, column in obs.items()}
+        action = to_tensor(spec.action.from_env(bundle.action), device)
+        rewards, clip = bundle.reward * spec.reward_scale, spec.reward_clip or math.inf
+        steps = [to_tensor(a, device) for a in (rewards.clip(-clip, clip), *flags)]
         for index in range(len(bundle)):
             reward, terminated, mask = (column[index] for column in steps)
             self._batches.append(
@@ -49,21 +56,26 @@ class Learner:
                     mask=mask,
                     extras={name: column[index] for name, column in extras.items()},
                     task_terminates=bundle.task_terminates,
+                    legal=None if legal is None else legal[index],
                 )
             )
 
     def update(self) -> None:
-        self._metrics.append(self._updater.update(self._batches.popleft()))
+        batch = self._batches.popleft()
+        self._normalizer.observe(batch.obs)
+        self._metrics.append(self._updater.update(batch._replace(obs=self._normalizer(batch.obs))))
         self.updates += 1
 
     def weights(self) -> Weights:
-        return Weights(self.updates, self._finite(self._updater.weights()))
+        return Weights(
+            self.updates, self._finite(self._updater.weights() | self._normalizer.state())
+        )
 
     def state(self) -> Arrays:
-        return self._finite(self._updater.state())
+        return self._finite(self._updater.state() | self._normalizer.state())
 
     def restore(self, updates: int, state: Arrays) -> None:
-        self._updater.load_state(to_tensors(state, "cpu"))
+        self._updater.load_state(self._normalizer.load(to_tensors(state, "cpu")))
         self.updates = updates
 
     def report(self) -> LearnerReport:

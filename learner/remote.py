@@ -6,10 +6,10 @@ from collections.abc import Callable
 import ray
 from ray.actor import ActorHandle
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import LearnerReport
-from planfleet.common.specs import Arrays
 from planfleet.learner.learner import Learner
 
 _PUBLISH_SHARE = 0.05

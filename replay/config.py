@@ -5,15 +5,25 @@ from typing import Annotated
 
 from pydantic import Field
 
+from planfleet.common.arrays import ArraySpec
 from planfleet.common.errors import InputError
 from planfleet.common.machine import memory_bytes
-from planfleet.common.settings import Settings
-from planfleet.common.specs import ArraySpec, TaskSpec
+from planfleet.common.settings import DERIVED, Settings
+from planfleet.common.specs import TaskSpec
+
+_USUAL_CAPACITY = 1_000_000
+_MODEST_BYTES = 2 * 10**9
 
 
 class ReplayConfig(Settings):
-    capacity: Annotated[int, Field(ge=2, lt=2**31)] = 1_000_000
-    """Steps kept; the oldest go first. Each episode's first observation takes one place too."""
+    capacity: Annotated[int, Field(ge=2, lt=2**31), DERIVED] = _USUAL_CAPACITY
+    """Steps kept, and each episode's first observation. `auto`: 1M; for images, fewer if enough."""
+
+
+def default_capacity(steps: int, spec: TaskSpec) -> int:
+    """A short run with images is not refused for memory that it would never fill."""
+    row_bytes = sum(array.nbytes for array in spec.observed.values())
+    return min(max(_MODEST_BYTES // row_bytes, steps + steps // 10, 2), _USUAL_CAPACITY)
 
 
 def columns(spec: TaskSpec, extras: Mapping[str, ArraySpec]) -> dict[str, ArraySpec]:
@@ -28,7 +38,7 @@ def columns(spec: TaskSpec, extras: Mapping[str, ArraySpec]) -> dict[str, ArrayS
         "ahead": "int32",
     }
     return {
-        **{f"obs/{name}": array for name, array in spec.obs.items()},
+        **{f"obs/{name}": array for name, array in spec.observed.items()},
         **{f"extras/{name}": array for name, array in extras.items()},
         "action": spec.action,
         **{name: ArraySpec(shape=(), dtype=dtype) for name, dtype in scalars.items()},

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Cut
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.common.specs import TaskSpec
 
 
 def join_episodes(
@@ -38,7 +39,7 @@ def _follow(rows: Arrays, still_open: set[int], spec: TaskSpec) -> Iterator[dict
         terminated = bool(rows["terminated"][last])
         yield {
             "obs": spec.join_obs({name: rows[f"obs/{name}"][path] for name in spec.obs}),
-            "action": rows["action"][path[1:]],
+            "action": spec.action.unpack(rows["action"][path[1:]]),
             "reward": rows["reward"][path[1:]],
             "terminated": terminated,
             "truncated": bool(rows["truncated"][last]) or not (terminated or last in still_open),

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import ray
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Bundle, Cut, Permit
 from planfleet.common.packets import Packet
 from planfleet.common.process import tune_process
 from planfleet.common.reports import ReplayReport
-from planfleet.common.specs import Arrays
 from planfleet.replay.pacing import Schedule
 from planfleet.replay.server import ReplayServer
 

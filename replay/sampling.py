@@ -23,11 +23,10 @@ class Sampler:
             path.append(path[-1] + storage.read("ahead", path[-1]))
         # [batches, history and time, windows]
         positions = np.stack([row.reshape(batches, -1) for row in path], 1)
-        stacks = np.stack([positions[:, lag : lag + steps + 1] for lag in range(frames)], -1)
         before, after = positions[:, frames - 1 : -1], positions[:, frames:]
         mask = after != before
         return Bundle(
-            obs=storage.read_group("obs", stacks),
+            obs=storage.read_group("obs", positions),
             action=storage.read("action", after),
             reward=storage.read("reward", after).astype(np.float32),
             terminated=storage.read("terminated", after) & mask,
@@ -40,9 +39,11 @@ class Sampler:
         """Positions [frame_stack, count]: rows that have a step ahead, each after its history."""
         storage = self._storage
         found = np.empty((self._frame_stack, 0), np.int64)
+        # Each draw is a cache miss in a large ring, so take only a few more than will be usable.
+        rows_per_step = (storage.end - storage.start) / max(storage.steps, 1)
+        draws = int(1.05 * count * min(rows_per_step, 2)) + 16
         for _ in range(_MAX_ROUNDS):
-            # At least half of all rows start a step, so one round nearly always suffices.
-            history = [self.rng.integers(storage.start, storage.end, 2 * count + 16)]
+            history = [self.rng.integers(storage.start, storage.end, draws)]
             usable = storage.read("ahead", history[0]) > 0
             for _ in range(self._frame_stack - 1):
                 back = storage.read("back", history[0])

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Bundle, Cut, Stream
 from planfleet.common.packets import Header, Packet
 from planfleet.common.protocols import DataNeeds
 from planfleet.common.reports import EpisodeEnd, ReplayReport
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.common.specs import TaskSpec
 from planfleet.replay.config import ReplayConfig, columns
 from planfleet.replay.pacing import Pacer, Schedule
 from planfleet.replay.sampling import Sampler
@@ -40,7 +41,7 @@ class ReplayServer:
         self._task_terminates = False
 
         row_bytes = sum(array.nbytes for array in row.values())
-        batch_bytes = row_bytes * spec.frame_stack * (needs.window_steps + 1) * needs.batch_size
+        batch_bytes = row_bytes * (needs.window_steps + spec.frame_stack) * needs.batch_size
         self._bundle_batches = min(max(_BUNDLE_BYTES // batch_bytes, 1), _BUNDLE_BATCHES)
         self._segment_rows = max(_SEGMENT_BYTES // row_bytes, 1)
 
@@ -135,6 +136,8 @@ class ReplayServer:
             if episode.length:
                 self._episode_count += 1
                 self._ended.append(
-                    EpisodeEnd(self.pacer.steps, episode.total_reward, episode.length)
+                    EpisodeEnd(
+                        self.pacer.steps, episode.total_reward, episode.length, chunk.success
+                    )
                 )
         return episode

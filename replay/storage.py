@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planfleet.common.specs import Arrays, ArraySpec
+from planfleet.common.arrays import Arrays, ArraySpec
 from planfleet.replay.config import check_fits
 
 
@@ -49,8 +49,10 @@ class Storage:
         self._arrays = {
             name: np.zeros((capacity, *array.shape), array.dtype) for name, array in row.items()
         }
+        # As bytes, since torch cannot gather every type that a Box may have.
         tensors = {
-            tuple(name.split("/", 1)): torch.from_numpy(a) for name, a in self._arrays.items()
+            tuple(name.split("/", 1)): torch.from_numpy(array.reshape(capacity, -1).view(np.uint8))
+            for name, array in self._arrays.items()
         }
         self._rows = TensorDict(tensors, batch_size=[capacity], device="cpu")
         self._floor = 0
@@ -118,8 +120,14 @@ class Storage:
         """The columns under `obs` or `extras`, by name."""
         if group not in self._rows:
             return {}
-        rows = self._rows[group][positions % self.capacity]
-        return {name: column.numpy() for name, column in rows.items()}
+        import torch
+
+        slots, found = torch.from_numpy(positions.ravel() % self.capacity), {}
+        for name, column in self._rows[group].items():
+            own = self._arrays[f"{group}/{name}"]
+            rows = column.index_select(0, slots).numpy().view(own.dtype)
+            found[name] = rows.reshape(positions.shape + own.shape[1:])
+        return found
 
     def hold(self, segments: Iterable[range]) -> None:
         """Keeps these rows for `export`, even if the ring overtakes them first."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from planfleet.common import pauses
 
@@ -159,3 +159,51 @@ def placed(index, log):
     with open(log, "a") as file:  # noqa: PTH123
         file.write(f"{index} {os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES') or '-'}\n")
     return Counting(index)
+
+
+class MaskInObs(gym.Env):
+    """One action is legal at each step."""
+
+    observation_space = Dict(clock=Discrete(9), action_mask=MultiBinary(3))
+    action_space = Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        assert action == self.legal
+        self.t += 1
+        return self._observe(), 0.0, False, self.t == 8, {}
+
+    def _observe(self):
+        self.legal = self.np_random.integers(3)
+        return {"clock": self.t, "action_mask": np.int8(np.arange(3) == self.legal)}
+
+
+class Succeeding(Counting):
+    """Claims success at first, says at step 3 if it is a fourth episode, and is then silent."""
+
+    def __init__(self, index, key="success"):
+        super().__init__(index, lengths=(4,))
+        self.key = key
+
+    def step(self, action):
+        *results, _ = super().step(action)
+        said = {1: True, 3: np.float32(self.obs[EPISODE] % 4 == 0)}.get(self.obs[TIME])
+        return *results, {} if said is None else {self.key: said}
+
+
+class Painted(Counting):
+    """Renders (episode, t, index) as a colour, and counts its pictures."""
+
+    pictures = 0
+
+    def __init__(self, index, render_mode=None, lengths=(7,)):
+        super().__init__(index, lengths)
+        self.render_mode = render_mode
+
+    def render(self):
+        Painted.pictures += 1
+        return np.full((48, 80, 3), self.obs[[EPISODE, TIME, INDEX]], np.uint8)

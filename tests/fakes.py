@@ -7,9 +7,11 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from planfleet.common.actions import ActionSpec
+from planfleet.common.arrays import ArraySpec
 from planfleet.common.messages import Chunk, Stream
 from planfleet.common.protocols import Algorithm, Batch, DataNeeds, Decision
-from planfleet.common.specs import ActionSpec, ArraySpec, TaskSpec
+from planfleet.common.specs import ObsSpec, TaskSpec
 from tests.envs import ACTION, EPISODE, INDEX, TIME
 
 UNIT = 2.0**-20
@@ -102,7 +104,7 @@ class Fake(Algorithm):
 def make_spec(obs=(2,), actions=1, dtype="float32", episode_steps=None, frame_stack=1):
     bounds = {"low": (-1.0,) * actions, "high": (1.0,) * actions}
     return TaskSpec(
-        obs={"state": ArraySpec(shape=obs, dtype=dtype)},
+        obs={"state": ObsSpec(shape=obs, dtype=dtype)},
         action=ActionSpec(shape=(actions,), dtype="float32", **bounds),
         episode_steps=episode_steps,
         frame_stack=frame_stack,
@@ -132,7 +134,7 @@ def make_batch(spec, windows=16, steps=3, terminates=False, seed=0, device="cpu"
 
     return Batch(
         obs={"state": uniform(steps + 1, windows, spec.frame_stack, *spec.obs["state"].shape)},
-        action=uniform(steps, windows, spec.action.size),
+        action=uniform(steps, windows, spec.action.width),
         reward=uniform(steps, windows),
         terminated=(uniform(steps, windows) > 0.5) & terminates,
         mask=torch.ones(steps, windows, dtype=torch.bool, device=device),

@@ -76,7 +76,7 @@ def test_the_controller_hands_a_policy_inputs_and_noise_on_its_device(monkeypatc
     given = []
 
     def act(self, inputs, state, noise, explore):
-        given.extend(tree_leaves((inputs, noise)))
+        given.extend(tree_leaves((inputs[:-1], noise)))
         return Decision(torch.zeros(3, 2), state, {})
 
     monkeypatch.setattr(FakePolicy, "act", act)
@@ -87,10 +87,10 @@ def test_the_controller_hands_a_policy_inputs_and_noise_on_its_device(monkeypatc
 def test_the_learner_hands_an_updater_batches_on_its_device(monkeypatch):
     given = []
     monkeypatch.setattr(
-        FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:-1]))
+        FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:-2]))
     )
     steps = np.zeros((1, 3, 8))
-    obs = {"state": np.zeros((1, 4, 8, 1, 4))}
+    obs = {"state": np.zeros((1, 4, 8, 4))}
     learner = Learner(Fake(), SPEC, 0, META)
     learner.receive(
         Bundle(obs, np.zeros((1, 3, 8, 2)), steps, steps > 0, steps == 0, {"x": steps}, False)

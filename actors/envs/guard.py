@@ -2,17 +2,55 @@
 
 import math
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from planfleet.actors.envs.reading import find_mask, find_success, read_moment
 from planfleet.actors.envs.tasks import Task
-from planfleet.common.errors import RunError
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.actors.rendering.pictures import Viewer, take_picture
+from planfleet.common.arrays import Arrays
+from planfleet.common.errors import InputError, RunError
+from planfleet.common.reports import log
+from planfleet.common.specs import TaskSpec
 
 MAX_FAULTS = 5
 """This many failures with no good step between them are a broken environment, not bad luck."""
+
+
+class Faults:
+    """Counts the failures of a simulator since its last good step."""
+
+    def __init__(self, task: str) -> None:
+        self._task, self._count = task, 0
+
+    def count(self) -> str:
+        """Call while handling the exception. Returns its traceback."""
+        self._count += 1
+        trace = traceback.format_exc().rstrip()
+        if self._count >= MAX_FAULTS:
+            raise RunError(f"{self._task} failed {MAX_FAULTS} times in a row:\n{trace}") from None
+        return trace
+
+    def forgive(self) -> None:
+        self._count = 0
+
+    def retry(self, reset: Callable[[int | None], None], seed: int | None) -> None:
+        while True:
+            try:
+                return reset(seed)
+            except InputError:
+                raise
+            except Exception:
+                self.count()
+                seed = None if seed is None else seed + 1  # The same seed would fail the same way.
+
+
+def warn_of_drop(trace: str) -> None:
+    error = trace.splitlines()[-1][:200]
+    log.warning("A step failed and was dropped, which ends its episode: %s", error)
 
 
 class Spaces(gym.Env[Arrays, np.ndarray]):
@@ -20,7 +58,7 @@ class Spaces(gym.Env[Arrays, np.ndarray]):
 
     def __init__(self, spec: TaskSpec) -> None:
         self.observation_space = gym.spaces.Dict(  # type: ignore[assignment]
-            {name: _any_value(array.shape, array.dtype) for name, array in spec.obs.items()}
+            {name: _any_value(array.shape, array.dtype) for name, array in spec.observed.items()}
         )
         self.action_space = _any_value(spec.action.shape, spec.action.dtype)
 
@@ -39,23 +77,17 @@ class GuardedEnv(Spaces):
 
     def __init__(self, task: Task, spec: TaskSpec, index: int) -> None:
         super().__init__(spec)
-        self._env = task.build(index)
-        self._task, self._spec = task, spec
-        self._steps = self._faults = 0
+        self._env: Any = task.build(index)
+        self._viewer = Viewer(self._env, task.config)
+        self._task, self._spec, self._faults = task, spec, Faults(task.name)
         self._obs: Arrays = {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Arrays, dict[str, Any]]:
-        self._steps = 0
-        while True:
-            try:
-                self._obs = self._spec.split_obs(self._env.reset(seed=seed)[0])
-            except Exception:
-                self._count_fault()
-                seed = None if seed is None else seed + 1  # The same seed would fail the same way.
-            else:
-                return self._obs, {}
+        self._steps, self._success = 0, math.nan
+        self._faults.retry(lambda seed: self._observe(*self._env.reset(seed=seed)), seed)
+        return self._obs, {}
 
     def step(self, action: np.ndarray) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         total = 0.0
@@ -64,27 +96,31 @@ class GuardedEnv(Spaces):
                 raise ValueError("the policy's action is not finite")
             for _ in range(self._task.config.action_repeat):
                 # The environment gets a copy, as it may change the action in place.
-                obs, reward, terminated, truncated, _info = self._env.step(action.copy())
+                own = self._spec.action.unpack(action)
+                obs, reward, terminated, truncated, info = self._env.step(own)
                 total += np.asarray(reward, float).item()
+                if not math.isnan(success := find_success(info)):
+                    self._success = success
                 if terminated or truncated:
                     break
             if not math.isfinite(total):
                 raise ValueError(f"the reward is {total}")
-            self._obs = self._spec.split_obs(obs)
+            self._observe(obs, info)
+        except InputError:
+            raise
         except Exception:
-            return self._obs, 0.0, False, True, {"fault": self._count_fault()}
-        self._steps, self._faults = self._steps + 1, 0
+            return self._obs, 0.0, False, True, {"fault": self._faults.count()}
+        self._faults.forgive()
+        self._steps += 1
         truncated = truncated or self._steps == self._task.config.max_steps
-        return self._obs, total, bool(terminated), bool(truncated), {}
+        info = {} if math.isnan(self._success) else {"success": self._success}
+        return self._obs, total, bool(terminated), bool(truncated), info
+
+    def render(self) -> Any:
+        return take_picture(self._env) if self._task.films else None
 
     def close(self) -> None:
         self._env.close()
 
-    def _count_fault(self) -> str:
-        self._faults += 1
-        trace = traceback.format_exc().rstrip()
-        if self._faults >= MAX_FAULTS:
-            raise RunError(
-                f"{self._task.name} failed {MAX_FAULTS} times in a row:\n{trace}"
-            ) from None
-        return trace
+    def _observe(self, obs: Any, info: Any) -> None:
+        self._obs = read_moment(self._spec, self._viewer.see(obs), find_mask(obs, info))

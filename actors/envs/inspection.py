@@ -9,36 +9,35 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from planfleet.actors.envs.tasks import AnyEnv, Task
+from planfleet.actors.envs import native, spaces
+from planfleet.actors.envs.reading import find_mask, read_mask
+from planfleet.actors.envs.tasks import Task
+from planfleet.actors.rendering.pictures import Viewer, take_picture
+from planfleet.common import nests
 from planfleet.common.errors import InputError
-from planfleet.common.specs import STATE, ActionSpec, ArraySpec, TaskSpec
+from planfleet.common.specs import MASK, TaskSpec
 
-_UNBOUNDED = 1e30
-"""Some environments write float32's largest number for no bound."""
+_TRIAL_BATCH = 2
+_FLAGS = ("terminated", "truncated")
 
 
 def inspect_task(task: Task) -> TaskSpec:
     """Builds the run's environment number 0, takes a step with it, and closes it."""
     try:
-        env = task.build(index=0)
+        env = task.build(index=0, count=_TRIAL_BATCH)
     except InputError:
         raise
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(f"task={task.name} could not be built: {_brief(error)}") from error
+    if not isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise InputError(
-            f"task={task.name} could not be built: {type(error).__name__}: {error} "
-            f"({Path(frame.filename).name}, line {frame.lineno})"
-        ) from error
-    if not isinstance(env, gym.Env):
-        raise InputError(f"task={task.name} made a {type(env).__name__}, not a gymnasium.Env.")
-    try:
-        spec = TaskSpec(
-            obs={STATE: _obs_spec(getattr(env, "observation_space", None))},
-            action=_action_spec(getattr(env, "action_space", None)),
-            episode_steps=_episode_steps(env, task),
-            frame_stack=task.config.frame_stack,
+            f"task={task.name} made a {type(env).__name__}, not a gymnasium.Env, a Gymnasium "
+            "VectorEnv or a dm_env.Environment."
         )
-        _check_interface(env, spec)
+    try:
+        spec = _Trial(env, task).run()
+        if spec.masked and task.config.action_repeat > 1:
+            raise InputError("env.action_repeat would repeat an action that its mask then forbids.")
     except InputError as error:
         raise InputError(f"task={task.name}: {error}") from None
     finally:
@@ -47,38 +46,138 @@ def inspect_task(task: Task) -> TaskSpec:
 
 
 def check_same_spaces(trained: TaskSpec, found: TaskSpec, cause: str) -> None:
+    def seen(spec: TaskSpec) -> dict[str, Any]:
+        """Boxes may differ in type and bounds."""
+        return {
+            name: part.shape if part.kind == "box" else (part.kind, part.shape, part.low, part.high)
+            for name, part in spec.obs.items()
+        }
+
     for part, before, now in [
-        ("observations", trained.obs[STATE].shape, found.obs[STATE].shape),
+        ("observations", seen(trained), seen(found)),
         ("actions", trained.action, found.action),
+        ("actions", *(["not masked", "masked"][spec.masked] for spec in (trained, found))),
     ]:
         if before != now:
             raise InputError(f"The policy's {part} are {before}, but {cause} gives {now}.")
 
 
-def _obs_spec(space: Any) -> ArraySpec:
-    if not isinstance(space, gym.spaces.Box) or len(space.shape) > 2 or 0 in space.shape:
-        raise InputError(
-            f"the observation space {space} is not supported; it must be a Box of state values. "
-            "gymnasium.wrappers.FlattenObservation makes one of most spaces."
+class _Trial:
+    """A wrong interface is bad input. Any other exception is a fault, and left to the actors."""
+
+    def __init__(self, env: Any, task: Task) -> None:
+        self._env, self._task, config = env, task, task.config
+        batched = isinstance(env, gym.vector.VectorEnv)
+        if batched:
+            _check_batch(env, task)
+        self._leading = (env.num_envs,) if batched else ()
+        self._viewer = Viewer(env, config)
+        seen = getattr(env, "single_observation_space", None) if batched else self._viewer.space
+        self._spec = TaskSpec(
+            obs=spaces.obs_specs(seen, config),
+            action=spaces.action_spec(getattr(env, "single_" * batched + "action_space", None)),
+            episode_steps=_episode_steps(env, task),
+            step_seconds=_step_seconds(env, task),
+            frame_stack=config.frame_stack,
+            running_statistics=config.normalize is True,
+            reward_scale=config.reward_scale,
+            reward_clip=config.reward_clip,
+            batched=batched,
+            batch_size=env.num_envs if batched and not task.takes_count else None,
         )
-    return ArraySpec(shape=space.shape, dtype=str(space.dtype))
+
+    def run(self) -> TaskSpec:
+        try:
+            mask = self._check("reset", self._env.reset(seed=0), ("observation", "info"))
+            action = self._spec.action
+            stored = action.prefer(np.zeros((*self._leading, action.width)), mask)
+            results = self._env.step(action.unpack(stored))
+            self._check("step", results, ("observation", "reward", *_FLAGS, "info"))
+        except InputError:
+            raise
+        except Exception as error:
+            # Our call, or a wrapper, trips over an old-style environment before we see its results.
+            file = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+            outside = file == Path(__file__) or file.is_relative_to(Path(gym.__file__).parent)
+            if outside and re.search("unexpected keyword argument|values to unpack", str(error)):
+                raise InputError(
+                    f"the environment seems to have the old Gym interface ({error}). It needs "
+                    "reset(seed=None, options=None) with 2 results, and step(action) with 5."
+                ) from None
+        return self._spec
+
+    def _check(self, method: str, results: Any, form: tuple[str, ...]) -> np.ndarray | None:
+        """Returns the mask."""
+        if not isinstance(results, tuple) or len(results) != len(form):
+            given = len(results) if isinstance(results, tuple) else 1
+            raise InputError(
+                f"{method}() returned {given} results, as in the old Gym interface. "
+                f"It must return {len(form)}: ({', '.join(form)})."
+            )
+        self._check_shapes(method, self._see(results[0]))
+        obs, info = results[0], results[-1]
+        if not self._spec.action.choices or find_mask(obs, info) is None:
+            return None
+        self._spec = spec = self._spec.model_copy(update={"masked": True})
+        try:
+            if not spec.batched:
+                return read_mask(spec, find_mask(obs, info))[MASK]
+            masks = (native.mask_of(obs, info, env) for env in range(*self._leading))
+            return np.stack([read_mask(spec, mask)[MASK] for mask in masks])
+        except ValueError as error:
+            raise InputError(f"after {method}(), {error}.") from None
+
+    def _see(self, obs: Any) -> Any:
+        try:
+            if self._task.films:
+                take_picture(self._env)
+            return self._viewer.see(obs)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"it could not be rendered: {_brief(error)}") from error
+
+    def _check_shapes(self, method: str, obs: Any) -> None:
+        for name, part in self._spec.obs.items():
+            try:
+                shape = np.shape(nests.pick(obs, part.place))
+            except (LookupError, TypeError):
+                raise InputError(f"{method}() returned an observation without {name}.") from None
+            if shape != self._leading + part.shape:
+                raise InputError(
+                    f"{method}() returned {name if part.place else 'an observation'} of shape "
+                    f"{shape}, but the observation space has shape {self._leading + part.shape}."
+                )
 
 
-def _action_spec(space: Any) -> ActionSpec:
-    if not isinstance(space, gym.spaces.Box) or space.low.dtype.kind != "f" or 0 in space.shape:
-        raise InputError(f"the action space {space} is not supported; it must be a Box of floats.")
-    low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
-    if not all(abs(bound) < _UNBOUNDED for bound in low + high):
-        raise InputError(
-            f"the action space {space} has infinite bounds. Give it the finite range to search."
-        )
-    return ActionSpec(shape=space.shape, dtype=str(space.dtype), low=tuple(low), high=tuple(high))
+def _check_batch(env: native.AnyVectorEnv, task: Task) -> None:
+    config = task.config
+    for applies, setting, advice in [
+        (config.action_repeat > 1, "env.action_repeat", "Repeat actions inside the simulator"),
+        (config.subprocess, "env.subprocess", "Each actor has a process for its simulator already"),
+        (config.obs != "state", f"env.obs={config.obs}", "Put the images in its observation"),
+        (config.max_steps and not native.resets_singly(env), "env.max_steps", "Give it a limit"),
+    ]:
+        if applies:
+            raise InputError(f"{setting} cannot be applied to this VectorEnv. {advice}.")
+    if task.takes_count and env.num_envs != _TRIAL_BATCH:
+        raise InputError(f"given num_envs={_TRIAL_BATCH}, it made {env.num_envs} environments.")
 
 
-def _episode_steps(env: AnyEnv, task: Task) -> int | None:
+def _attribute(env: Any, name: str) -> Any:
+    """Through wrappers, and that of a batch's first environment where it has separate ones."""
+    if isinstance(env, gym.Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    env = env.unwrapped
+    if isinstance(env, gym.vector.SyncVectorEnv):
+        return _attribute(env.envs[0], name)
+    return getattr(env, name, getattr(env.spec, name, None))
+
+
+def _episode_steps(env: Any, task: Task) -> int | None:
     wanted, own = task.config.max_steps, None
     for name in ("max_episode_steps", "_max_episode_steps"):  # Our dm_control's, and TimeLimit's.
-        frames = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+        frames = _attribute(env, name)
         if isinstance(frames, int) and frames > 0:
             own = math.ceil(frames / task.config.action_repeat)
     if wanted and own and wanted > own:
@@ -89,35 +188,14 @@ def _episode_steps(env: AnyEnv, task: Task) -> int | None:
     return wanted or own
 
 
-def _check_interface(env: AnyEnv, spec: TaskSpec) -> None:
-    """A wrong interface is bad input. Any other exception is a fault, and left to the actors."""
-    try:
-        start: Any = env.reset(seed=0)
-        _check_results("reset", start, 2, "(observation, info)", spec)
-        step = env.step(spec.action.to_env(np.zeros(spec.action.size)))
-        _check_results("step", step, 5, "(observation, reward, terminated, truncated, info)", spec)
-    except InputError:
-        raise
-    except Exception as error:
-        # Our call, or a wrapper, trips over an old-style environment before we see its results.
-        file = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-        outside = file == Path(__file__) or file.is_relative_to(Path(gym.__file__).parent)
-        if outside and re.search("unexpected keyword argument|values to unpack", str(error)):
-            raise InputError(
-                f"the environment seems to have the old Gym interface ({error}). It needs "
-                "reset(seed=None, options=None) with 2 results, and step(action) with 5."
-            ) from None
+def _step_seconds(env: Any, task: Task) -> float | None:
+    rate = env.metadata.get("render_fps")
+    for seconds in (_attribute(env, "dt"), isinstance(rate, int | float) and rate and 1 / rate):
+        if isinstance(seconds, float) and 0 < seconds < math.inf:
+            return seconds * task.config.action_repeat
+    return None
 
 
-def _check_results(method: str, results: Any, count: int, form: str, spec: TaskSpec) -> None:
-    if not isinstance(results, tuple) or len(results) != count:
-        given = len(results) if isinstance(results, tuple) else 1
-        raise InputError(
-            f"{method}() returned {given} results, as in the old Gym interface. "
-            f"It must return {count}: {form}."
-        )
-    if np.shape(results[0]) != spec.obs[STATE].shape:
-        raise InputError(
-            f"{method}() returned an observation of shape {np.shape(results[0])}, "
-            f"but the observation space has shape {spec.obs[STATE].shape}."
-        )
+def _brief(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"

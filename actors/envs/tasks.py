@@ -1,5 +1,6 @@
 """Finds a task by name and builds one environment of it."""
 
+import contextlib
 import importlib
 import inspect
 import math
@@ -13,10 +14,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from planfleet.actors.config import EnvConfig
-from planfleet.actors.envs import control_suite
+from planfleet.actors.config import EnvConfig, EvalConfig
+from planfleet.actors.envs import control_suite, manipulation
+from planfleet.actors.envs.dm_adapter import DmEnv, is_dm_env
 from planfleet.actors.envs.parcel import Parcel
+from planfleet.actors.rendering import back_ends, video
+from planfleet.actors.rendering.camera import simplify
 from planfleet.common.errors import InputError, nearest
+from planfleet.common.specs import TaskSpec
 
 AnyEnv = gym.Env[Any, Any]
 
@@ -26,7 +31,10 @@ def is_import_path(name: str) -> bool:
 
 
 def default_action_repeat(name: str) -> int:
-    return 2 if _is_control_suite(name) else 1
+    """2 for dm_control and Meta-World. It imports neither, since rendering is prepared first."""
+    return (
+        1 if is_import_path(name) or name in gym.registry or manipulation.is_myo_suite(name) else 2
+    )
 
 
 @dataclass(frozen=True)
@@ -41,46 +49,107 @@ class Task:
     """A Gymnasium id may be registered in this process alone, so its entry travels along."""
     parcel: Parcel | None = None
     """The user's code, for nodes that lack it. It takes the place of `folder`."""
+    films: bool = False
+    """It will be rendered for a video."""
 
     @classmethod
     def find(cls, name: str, config: EnvConfig) -> "Task":
         return cls(name, config, Path.cwd(), gym.registry.get(name))
 
-    def with_kwargs(self, overrides: dict[str, Any]) -> "Task":
-        kwargs = self.config.kwargs | overrides
-        return replace(self, config=self.config.model_copy(update={"kwargs": kwargs}))
+    def for_evaluation(self, evaluation: EvalConfig, spec: TaskSpec) -> "Task":
+        """A task that observes images is not rendered for a video: those are the video."""
+        config = self.config.model_copy(update={"kwargs": self.config.kwargs | evaluation.kwargs})
+        return replace(self, config=config, films=evaluation.video is True and not spec.images)
 
-    def build(self, index: int) -> AnyEnv:
-        """The environment as its author wrote it, without action repeat or `env.max_steps`."""
+    def build(self, index: int, count: int = 1) -> Any:
+        """The environment as its author wrote it, without action repeat or `env.max_steps`.
+
+        A factory that takes `num_envs` is asked for a batch of `count`.
+        """
         folder = self.folder
         if self.parcel is not None:
             folder = self.parcel.unpack()
             os.chdir(folder)  # So that it finds its own files, such as a robot's model.
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
-        kwargs: dict[str, Any] = dict(self.config.kwargs)
-        own_limit = self.config.max_steps is not None
+        if is_import_path(self.name) and self._picture_size:
+            with contextlib.suppress(InputError):  # It may well draw without MuJoCo.
+                back_ends.prepare()
         source = self._import() if is_import_path(self.name) else self.registration
         if isinstance(source, EnvSpec):
-            if own_limit:
-                kwargs.setdefault("max_episode_steps", -1)
-            kwargs.setdefault("disable_env_checker", True)
-            return gym.make(source, **kwargs)
-        if source is not None:
-            if "index" in inspect.signature(source).parameters:
-                kwargs["index"] = index
-            return source(**kwargs)
-        if _is_control_suite(self.name):
-            if own_limit:
-                kwargs.setdefault("time_limit", math.inf)
-            return control_suite.ControlSuiteEnv(self.name, **kwargs)
+            env = self._from_registry(source)
+        elif source is not None:
+            env = self._from_factory(source, index, count)
+        else:
+            return self._from_suite()
+        if is_dm_env(env):
+            return DmEnv(env, self._picture_size, self.config.camera)
+        if self.config.camera is not None and not _is_gymnasium_mujoco(source):
+            raise InputError(
+                f"env.camera has no effect on task={self.name}, which chooses its own view."
+            )
+        return env
+
+    @property
+    def takes_count(self) -> bool:
+        """Whether `build` decides the size of a batch. Ask only once it has been built."""
+        source = self._import() if is_import_path(self.name) else None
+        takes = callable(source) and "num_envs" in inspect.signature(source).parameters
+        return takes and "num_envs" not in self.config.kwargs
+
+    @property
+    def _picture_size(self) -> int | None:
+        if self.config.obs != "state":
+            return self.config.image_size
+        return video.SIZE if self.films else None
+
+    def _from_factory(self, factory: Callable[..., Any], index: int, count: int) -> Any:
+        """It gets what it has a parameter for. Only `index` wins over `env.kwargs`."""
+        takes = inspect.signature(factory).parameters
+        kwargs: dict[str, Any] = {"num_envs": count} if "num_envs" in takes else {}
+        if self._picture_size and "render_mode" in takes:
+            kwargs["render_mode"] = "rgb_array"
+        kwargs |= self.config.kwargs
+        if "index" in takes:
+            kwargs["index"] = index
+        return factory(**kwargs)
+
+    def _from_registry(self, entry: EnvSpec) -> Any:
+        kwargs: dict[str, Any] = {"disable_env_checker": True}
+        given: dict[str, Any] = self.config.kwargs
+        size, camera = self._picture_size, self.config.camera
+        if self.config.max_steps is not None:
+            kwargs["max_episode_steps"] = -1
+        if size:
+            kwargs["render_mode"] = "rgb_array"
+        if not size or not _is_gymnasium_mujoco(entry):
+            return gym.make(entry, **kwargs | given)
+        back_ends.prepare()
+        kwargs |= {"width": size, "height": size}
+        if camera is not None:
+            kwargs["camera_name" if isinstance(camera, str) else "camera_id"] = camera
+        env: Any = gym.make(entry, **kwargs | given)
+        simplify(env.unwrapped.model, max(env.unwrapped.width, env.unwrapped.height))
+        return env
+
+    def _from_suite(self) -> AnyEnv:
+        name, config, size = self.name, self.config, self._picture_size
+        if size:
+            back_ends.prepare()
+        if manipulation.is_meta_world(name) or manipulation.is_myo_suite(name):
+            limit = None if config.max_steps else config.action_repeat * manipulation.EPISODE_STEPS
+            env = manipulation.build(name, size, config.camera, config.kwargs)
+            return gym.wrappers.TimeLimit(env, limit) if limit else env
+        if name in control_suite.task_names():
+            kwargs = {"time_limit": math.inf} if config.max_steps else {}
+            return control_suite.ControlSuiteEnv(name, size, config.camera, kwargs | config.kwargs)
         known = [*control_suite.task_names(), *gym.registry]
         raise InputError(
             f"Unknown task {self.name!r}. Did you mean {nearest(self.name, known)}? "
             "`planfleet tasks` lists them; name your own as module:factory."
         )
 
-    def _import(self) -> Callable[..., AnyEnv] | EnvSpec:
+    def _import(self) -> Callable[..., Any] | EnvSpec:
         """A factory in the module, or an id that importing the module registers."""
         module_name, _, attribute = self.name.partition(":")
         if module_name == "__main__" or not all(map(str.isidentifier, module_name.split("."))):
@@ -106,8 +175,5 @@ class Task:
         return factory
 
 
-def _is_control_suite(name: str) -> bool:
-    # The cheap tests come first: dm_control takes half a second to import.
-    return (
-        not is_import_path(name) and name not in gym.registry and name in control_suite.task_names()
-    )
+def _is_gymnasium_mujoco(source: object) -> bool:
+    return str(getattr(source, "entry_point", "")).startswith("gymnasium.envs.mujoco")

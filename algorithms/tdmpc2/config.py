@@ -20,7 +20,7 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 
 _PLANNER_KEYS = (
     *("candidates", "policy_candidates", "elites", "iterations"),
-    *("temperature", "min_std", "max_std", "survival"),
+    *("temperature", "min_std", "max_std", "choice_floor", "survival"),
 )
 
 
@@ -37,6 +37,7 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
 # Our own choices, for runs of minutes. docs/tdmpc2.md says how they were tuned.
 _FOR_CPUS = {
     "updates_per_step": 0.5,
+    "tdmpc2.convolutions": "light",
     "tdmpc2.bins": 51,
     "tdmpc2.dropout": 0.0,
     "tdmpc2.policy_horizon": 0,
@@ -69,12 +70,17 @@ class TDMPC2(Algorithm):
     acting_keys: ClassVar[tuple[str, ...]] = ("plan", *_PLANNER_KEYS)
     fixed_keys: ClassVar[tuple[str, ...]] = (
         *("encoder_width", "encoder_depth", "hidden_width", "latent_width", "q_heads", "bins"),
+        "convolutions",
     )
 
     encoder_width: PositiveInt = 256
     """Width of the encoder's hidden layers."""
     encoder_depth: Annotated[int, Field(ge=2)] = 2
     """Layers in the encoder."""
+    convolutions: Literal["published", "light"] = "published"
+    """Of each image's encoder. `light` takes a fifteenth of the arithmetic."""
+    image_shift: Annotated[int, Field(ge=0, le=16)] = 3
+    """Pixels by which training moves images at random, if their sides are at least 32."""
     hidden_width: PositiveInt = 512
     """Width of the hidden layers of every other network."""
     latent_width: Annotated[int, Field(gt=0, multiple_of=8)] = 512
@@ -110,8 +116,12 @@ class TDMPC2(Algorithm):
     """Weight of the Q loss."""
     termination_weight: NonNegativeFloat = 1.0
     """Weight of the termination loss, which starts with the first termination."""
+    legality_weight: NonNegativeFloat = 1.0
+    """Weight of the loss that predicts action masks, with which a plan's later steps comply."""
     entropy_weight: NonNegativeFloat = 1e-4
     """Weight of the policy's entropy bonus."""
+    choice_entropy_weight: NonNegativeFloat = 0.01
+    """The same for discrete actions."""
     saturation_weight: NonNegativeFloat = 0.0
     """Weight of a penalty on the policy's squared mean before tanh. The paper has none."""
     tau: Fraction = 0.01
@@ -133,6 +143,8 @@ class TDMPC2(Algorithm):
     """The least spread of the candidates, and so of exploration."""
     max_std: PositiveFloat = 2.0
     """The greatest spread of the candidates, with which each plan starts."""
+    choice_floor: PositiveFloat = 0.1
+    """Added to a discrete branch's probabilities in all. About how often exploring is random."""
     survival: Literal["threshold", "probability"] = "threshold"
     """A plan ends where termination is likelier than not, or is weighted by its chance to go on."""
 

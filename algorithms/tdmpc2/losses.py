@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from planfleet.algorithms import bins
+from planfleet.algorithms.branches import Branches, gumbel
 from planfleet.algorithms.layers import Ensemble
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash, two_values
@@ -20,7 +21,8 @@ def td_target(
     discount: float,
 ) -> Tensor:
     """One-step targets. A time limit is no termination: it still bootstraps."""
-    action = model.sample_action(next_z, noise["action"])
+    legal = None if batch.legal is None else batch.legal[1:]
+    action = model.sample_action(next_z, noise["action"], legal)
     next_value = two_values(target_q, next_z, action, noise["heads"]).amin(0)
     return batch.reward + discount * ~batch.terminated * next_value
 
@@ -58,30 +60,66 @@ def model_loss(
         )
         terms["termination"] = (_step_weights(batch.mask, 1.0) * errors).sum()
         loss = loss + config.termination_weight * terms["termination"]
+    if model.legality is not None and batch.legal is not None:
+        errors = functional.binary_cross_entropy_with_logits(
+            model.legality(z[1:]), batch.legal[1:].float(), reduction="none"
+        )
+        terms["legality"] = (weight * ~batch.terminated * errors.mean(-1)).sum()
+        loss = loss + config.legality_weight * terms["legality"]
     return loss, z.detach(), {name: term.detach() for name, term in terms.items()}
 
 
 def policy_loss(
-    model: WorldModel, z: Tensor, mask: Tensor, q_scale: Tensor, noise: Tensors, config: TDMPC2
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the loss, the new running scale of Q values, and the mean entropy term.
+    model: WorldModel, z: Tensor, batch: Batch, q_scale: Tensor, noise: Tensors, config: TDMPC2
+) -> tuple[Tensor, Tensor, Tensors]:
+    """Returns the loss, the new running scale of Q values, and the mean entropies.
 
-    `z` is z_0..z_H, or the first of them, and `mask` says which are real.
+    `z` is z_0..z_H, or the first of them.
     """
-    mean, log_std = model.gaussian(z)
-    action = squash(mean, log_std, noise["action"])
-    entropy = scaled_entropy(log_std, noise["action"])
-    q = two_values(model.q, z, action, noise["heads"], noise.get("dropout")).mean(0)
+    mean, log_std, logits = model.prior(z)
+    normal = noise["action"][..., : model.continuous]
+    action = squash(mean, log_std, normal)
+    entropies = {"entropy": scaled_entropy(log_std, normal)}
+    bonus = config.entropy_weight * entropies["entropy"]
+    if model.branches is None:
+        q = two_values(model.q, z, action, noise["heads"], noise.get("dropout")).mean(0)
+    else:
+        legal = None if batch.legal is None else batch.legal[: len(z)]
+        log_chances = model.branches.log_probabilities(logits, legal)
+        q = _value_over_choices(model.q, model.branches, z, action, log_chances, noise)
+        entropies["choice_entropy"] = -(log_chances.exp() * log_chances).sum(-1)
+        bonus = bonus + config.choice_entropy_weight * entropies["choice_entropy"]
 
     ranked = q[0].detach().sort().values
     spread = _percentile(ranked, 0.95) - _percentile(ranked, 0.05)
     q_scale = q_scale.lerp(spread.clamp(min=1), config.tau)
 
-    gain = q / q_scale + config.entropy_weight * entropy
+    gain = q / q_scale + bonus
     if config.saturation_weight:  # Far out on tanh, no gradient from Q can bring a mean back.
         gain = gain - config.saturation_weight * mean.square().sum(-1)
-    loss = -(_step_weights(mask, config.rho) * gain).sum()
-    return loss, q_scale, entropy[0].detach().mean()
+    real = torch.cat([batch.mask[:1], batch.mask[: len(z) - 1]])
+    loss = -(_step_weights(real, config.rho) * gain).sum()
+    return loss, q_scale, {name: each[0].detach().mean() for name, each in entropies.items()}
+
+
+def _value_over_choices(
+    q: Ensemble, branches: Branches, z: Tensor, values: Tensor, log_chances: Tensor, noise: Tensors
+) -> Tensor:
+    """The expectation of Q where there are few whole actions, else a straight-through sample."""
+    every, dropout = branches.combinations, noise.get("dropout")
+    if every is None:
+        chances = log_chances.exp()
+        drawn = branches.best(log_chances + gumbel(noise["action"][..., values.shape[-1] :]), None)
+        action = torch.cat([values, drawn + (chances - chances.detach())], -1)
+        return two_values(q, z, action, noise["heads"], dropout).mean(0)
+
+    def for_each(tensor: Tensor) -> Tensor:
+        return tensor.unsqueeze(-2).expand(*tensor.shape[:-1], len(every), -1).contiguous()
+
+    actions = torch.cat([for_each(values), every.expand(*z.shape[:-1], -1, -1)], -1)
+    dropout = None if dropout is None else for_each(dropout)
+    each = two_values(q, for_each(z), actions, noise["heads"], dropout).mean(0)
+    return ((log_chances @ every.T).exp() * each).sum(-1)
 
 
 def _step_weights(mask: Tensor, rho: float) -> Tensor:

@@ -7,32 +7,51 @@ from torch import Tensor, nn
 
 from planfleet.algorithms import bins
 from planfleet.algorithms.activations import simnorm
+from planfleet.algorithms.branches import Branches, gumbel
+from planfleet.algorithms.encoder import ImageEncoder, Vectors
+from planfleet.algorithms.images import ConvNet, Convolution
 from planfleet.algorithms.layers import MLP, Ensemble, Layer
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import TaskSpec
 
+_CONVOLUTIONS = {
+    "published": [Convolution(32, *own) for own in [(7, 2), (5, 2), (3, 2), (3, 1)]],
+    "light": [Convolution(16, 4, 4), Convolution(32, 4, 2), Convolution(32, 3, 2)],
+}
+_DOUBTFUL = -2.0
+"""A choice counts as legal unless the logit that predicts so is below this, a chance of 12%."""
+
 
 class WorldModel(nn.Module):
-    """`dynamics(z, a)`, `reward(z, a)` and `termination(z)` are called directly."""
+    """`dynamics(z, a)`, `reward(z, a)` and `termination(z)` are called directly.
+
+    An action is its `continuous` values, and then a one-hot vector for each of its `branches`.
+    """
 
     task_terminates: Tensor
     """Whether the termination head has been trained. It travels with the weights."""
 
     def __init__(self, config: TDMPC2, spec: TaskSpec) -> None:
         super().__init__()
-        self._obs_dims = {name: 1 + len(array.shape) for name, array in spec.obs.items()}
-        features = spec.frame_stack * sum(array.size for array in spec.obs.values())
-        latent, actions = config.latent_width, spec.action.size
+        latent, actions = config.latent_width, spec.action.width
+        self.continuous, self._choices = spec.action.continuous, spec.action.choices
         hidden = [config.hidden_width] * 2
         encoder_hidden = [config.encoder_width] * (config.encoder_depth - 1)
 
-        self.encoder = MLP([features, *encoder_hidden, latent], last=simnorm)
+        self._vectors = None if spec.images else Vectors(spec)
+        self.encoder = (
+            ImageEncoder(spec, _CONVOLUTIONS[config.convolutions], encoder_hidden, latent, simnorm)
+            if self._vectors is None
+            else MLP([self._vectors.width, *encoder_hidden, latent], last=simnorm)
+        )
         self.dynamics = MLP([latent + actions, *hidden, latent], last=simnorm)
         self.reward = MLP([latent + actions, *hidden, config.bins])
         self.termination = MLP([latent, *hidden, 1])
-        self.policy = MLP([latent, *hidden, 2 * actions])
+        self.policy = MLP([latent, *hidden, self.continuous + actions])
         self.q = Ensemble([latent + actions, *hidden, config.bins], config.q_heads)
+        self.legality = MLP([latent, *hidden, self._choices]) if spec.masked else None
+        self.branches = Branches(spec.action.branches) if self._choices else None
         self.register_buffer("task_terminates", torch.zeros((), dtype=torch.bool))
 
     def initialize(self, generator: torch.Generator) -> None:
@@ -41,6 +60,8 @@ class WorldModel(nn.Module):
         for layer in self.modules():
             if isinstance(layer, Layer) and layer not in outputs:
                 nn.init.normal_(layer.weight, std=0.02, generator=generator)
+            elif isinstance(layer, ConvNet):
+                layer.initialize(generator)
 
     def approximate(self, precision: str) -> None:
         """Of the networks that a plan runs for each candidate. Call it whenever weights change."""
@@ -49,16 +70,32 @@ class WorldModel(nn.Module):
 
     def encode(self, obs: Tensors) -> Tensor:
         """Observations [..., frames, *shape] to latents [..., latent]."""
-        parts = [obs[name].flatten(-dims).float() for name, dims in self._obs_dims.items()]
-        return self.encoder(torch.cat(parts, -1))
+        return self.encoder(obs if self._vectors is None else self._vectors(obs))
 
-    def gaussian(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The policy's mean and log standard deviation, before squashing."""
-        mean, raw = self.policy(z).chunk(2, -1)
-        return mean, -10 + 6 * (raw.tanh() + 1)
+    def prior(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The policy's mean and log standard deviation before squashing, and its logits."""
+        mean, raw, logits = self.policy(z).split([self.continuous] * 2 + [self._choices], -1)
+        return mean, -10 + 6 * (raw.tanh() + 1), logits
 
-    def sample_action(self, z: Tensor, noise: Tensor) -> Tensor:
-        return squash(*self.gaussian(z), noise)
+    def sample_action(self, z: Tensor, noise: Tensor, legal: Tensor | None = None) -> Tensor:
+        mean, log_std, logits = self.prior(z)
+        if self.branches is None:
+            return squash(mean, log_std, noise)
+        normal, other = noise.tensor_split([self.continuous], -1)
+        wish = torch.cat([squash(mean, log_std, normal), logits + gumbel(other)], -1)
+        return self.settle(wish, z, legal)
+
+    def settle(self, wish: Tensor, z: Tensor, legal: Tensor | None = None) -> Tensor:
+        """The action that takes the legal choice with the highest score in each branch.
+
+        For a state that is only predicted, no mask is known, so that is predicted too.
+        """
+        if self.branches is None:
+            return wish
+        if legal is None and self.legality is not None:
+            legal = self.legality(z) > _DOUBTFUL
+        values, scores = wish.tensor_split([self.continuous], -1)
+        return torch.cat([values, self.branches.best(scores, legal)], -1)
 
 
 def squash(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:

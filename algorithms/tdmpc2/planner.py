@@ -1,12 +1,15 @@
 """MPPI for a batch of environments, as pure functions of the model and of standard normal noise.
 
-Action sequences are [horizon, envs, candidates, actions].
+Action sequences are [horizon, envs, candidates, actions]. For the choices of a discrete action, a
+plan's mean holds their probabilities, and its spread is a floor under those. `legal` is the mask
+[envs, 1, choices] of the first step.
 """
 
 import torch
 from torch import Tensor
 
 from planfleet.algorithms import bins
+from planfleet.algorithms.branches import gumbel
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.model import WorldModel, two_values
 from planfleet.common.protocols import Tensors
@@ -24,36 +27,68 @@ def noise_shapes(config: TDMPC2, envs: int, actions: int) -> dict[str, tuple[int
     }
 
 
-def propose(model: WorldModel, obs: Tensors, noise: Tensor) -> tuple[Tensor, Tensor]:
+def propose(
+    model: WorldModel, obs: Tensors, legal: Tensor | None, noise: Tensor
+) -> tuple[Tensor, Tensor]:
     """The latent [envs, 1, latent], and the sequences that the policy network takes from it."""
     start = z = model.encode(obs)[:, None]
-    actions = [model.sample_action(z, noise[0])]
+    actions = [model.sample_action(z, noise[0], legal)]
     for step_noise in noise[1:].unbind():
         z = model.dynamics(z, actions[-1])
         actions.append(model.sample_action(z, step_noise))
     return start, torch.stack(actions)
 
 
+def perturb(model: WorldModel, mean: Tensor, std: Tensor, noise: Tensor) -> Tensor:
+    """A draw around `mean`. Its choices are scores, from which `model.settle` takes the best."""
+    moved, split = (mean + std * noise).clamp(-1, 1), model.continuous
+    if model.branches is None:
+        return moved
+    scores = (mean + std)[..., split:].log() + gumbel(noise[..., split:])
+    return torch.cat([moved[..., :split], scores], -1)
+
+
+def with_floor(model: WorldModel, std: Tensor, floor: float) -> Tensor:
+    """Shares `floor` out among the choices of each branch, in place of their spread."""
+    if model.branches is None:
+        return std
+    floors = (floor * model.branches.uniform).expand(*std.shape[:-1], -1)
+    return torch.cat([std[..., : model.continuous], floors], -1)
+
+
 def score(
-    model: WorldModel, z: Tensor, actions: Tensor, noise: Tensors, config: TDMPC2, terminates: bool
-) -> Tensor:
-    """The predicted return [envs, candidates]: rewards to the horizon, and Q from there on."""
+    model: WorldModel,
+    z: Tensor,
+    legal: Tensor | None,
+    wishes: Tensor,
+    noise: Tensors,
+    config: TDMPC2,
+    terminates: bool,
+) -> tuple[Tensor, Tensor]:
+    """The predicted return [envs, candidates]: rewards to the horizon, and Q from there on.
+
+    Also returns the sequences as they were taken, with their choices settled.
+    """
     total: Tensor | float = 0.0
     weight: Tensor | float = 1.0
-    for action in actions.unbind():
+    actions = []
+    for wish in wishes.unbind():
+        actions.append(action := model.settle(wish, z, legal))
         total = total + weight * bins.decode(model.reward(z, action))
-        z = model.dynamics(z, action)
+        z, legal = model.dynamics(z, action), None
         weight = weight * config.discount
         if terminates:
             logit = model.termination(z).squeeze(-1)
             weight = weight * (logit <= 0 if config.survival == "threshold" else (-logit).sigmoid())
     action = model.sample_action(z, noise["last_action"])
-    return total + weight * two_values(model.q, z, action, noise["heads"]).mean(0)
+    value = two_values(model.q, z, action, noise["heads"]).mean(0)
+    return total + weight * value, torch.stack(actions)
 
 
 def refine(
     model: WorldModel,
     z: Tensor,
+    legal: Tensor | None,
     proposed: Tensor,
     mean: Tensor,
     std: Tensor,
@@ -62,13 +97,13 @@ def refine(
     terminates: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """One iteration. Returns the new mean and spread, the elites, and their weights."""
-    drawn = (mean + std * noise["candidates"]).clamp(-1, 1)
-    candidates = torch.cat([proposed, drawn], 2)
-    scores = score(model, z, candidates, noise, config, terminates)
+    wishes = torch.cat([proposed, perturb(model, mean, std, noise["candidates"])], 2)
+    scores, candidates = score(model, z, legal, wishes, noise, config, terminates)
     elites, weights = choose_elites(candidates, scores, config)
     mean = (weights[..., None] * elites).sum(2, keepdim=True)
     variance = (weights[..., None] * (elites - mean).square()).sum(2, keepdim=True)
-    return mean, variance.sqrt().clamp(config.min_std, config.max_std), elites, weights
+    std = variance.sqrt().clamp(config.min_std, config.max_std)
+    return mean, with_floor(model, std, config.choice_floor), elites, weights
 
 
 def choose_elites(candidates: Tensor, scores: Tensor, config: TDMPC2) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ class TDMPC2Policy:
     """The state of a planning policy is `mean`, each environment's last plan."""
 
     def __init__(self, config: TDMPC2, spec: TaskSpec, compute: Compute) -> None:
-        self._config, self._actions, self._device = config, spec.action.size, compute.device
+        self._config, self._actions, self._device = config, spec.action.width, compute.device
         precision.check(compute)
         self._precision = compute.precision
         with torch.device(compute.device):
@@ -47,26 +47,30 @@ class TDMPC2Policy:
         begin_step()
         jitter = noise["explore"] if explore else torch.zeros_like(noise["explore"])
         if not self._config.plan:
-            return Decision(self._react(self.model, inputs.obs, jitter), {}, {})
+            return Decision(self._react(self.model, inputs.obs, inputs.legal, jitter), {}, {})
         previous = torch.where(inputs.is_first[:, None, None], 0.0, state["mean"])
-        action, spread, mean = self._plan(inputs.obs, previous, noise)
-        return Decision((action + spread * jitter).clamp(-1, 1), {"mean": mean}, {})
+        action, mean = self._plan(inputs, previous, noise, jitter)
+        return Decision(action, {"mean": mean}, {})
 
-    def _plan(self, obs: Tensors, previous: Tensor, noise: Tensors) -> tuple[Tensor, ...]:
-        """Returns the chosen first action, its spread, and the plan's mean."""
-        config, refine = self._config, self._refine[self._terminates]
-        z, proposed = self._propose(self.model, obs, noise["policy"])
+    def _plan(
+        self, inputs: Inputs, previous: Tensor, noise: Tensors, jitter: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the first action of an elite, moved by `jitter`, and the plan's mean."""
+        config, model, refine = self._config, self.model, self._refine[self._terminates]
+        legal = None if inputs.legal is None else inputs.legal[:, None]
+        z, proposed = self._propose(model, inputs.obs, legal, noise["policy"])
         shifted = [*previous[:, 1:].unbind(1), torch.zeros_like(previous[:, 0])]
         mean = torch.stack(shifted)[:, :, None]
-        std = torch.full_like(mean, config.max_std)
+        std = planner.with_floor(model, torch.full_like(mean, config.max_std), 1.0)
         for index in range(config.iterations):
             drawn = {name: noise[name][index] for name in ("candidates", "last_action", "heads")}
             mean, std, elites, weights = refine(
-                self.model, z, proposed, mean, std, drawn, config, self._terminates
+                model, z, legal, proposed, mean, std, drawn, config, self._terminates
             )
-        action = planner.draw(elites[0], weights, noise["elite"])
-        return action, std[0, :, 0], mean[:, :, 0].transpose(0, 1).clone()
+        elite = planner.draw(elites[0], weights, noise["elite"])
+        wish = planner.perturb(model, elite, std[0, :, 0], jitter)
+        return model.settle(wish, z[:, 0], inputs.legal), mean[:, :, 0].transpose(0, 1).clone()
 
 
-def _react(model: WorldModel, obs: Tensors, noise: Tensor) -> Tensor:
-    return model.sample_action(model.encode(obs), noise)
+def _react(model: WorldModel, obs: Tensors, legal: Tensor | None, noise: Tensor) -> Tensor:
+    return model.sample_action(model.encode(obs), noise, legal)

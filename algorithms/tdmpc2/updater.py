@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from planfleet.algorithms.compiling import begin_step, compiled
+from planfleet.algorithms.images import random_shift
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
@@ -17,7 +18,7 @@ from planfleet.common.specs import TaskSpec
 
 class TDMPC2Updater:
     def __init__(self, config: TDMPC2, spec: TaskSpec, compute: Compute, seed: int) -> None:
-        self._config, self._device = config, compute.device
+        self._config, self._device, self._images = config, compute.device, spec.images
         self._generator = torch.Generator(compute.device).manual_seed(seed)
         with torch.device(compute.device):
             self.model = WorldModel(config, spec)
@@ -28,7 +29,7 @@ class TDMPC2Updater:
         self._model_adam = ClippedAdam(
             [
                 (self._parameters("encoder"), config.lr * config.encoder_lr_scale),
-                (self._parameters("dynamics", "reward", "termination", "q"), config.lr),
+                (self._parameters("dynamics", "reward", "termination", "q", "legality"), config.lr),
             ],
             eps=1e-8,
             max_norm=config.max_grad_norm,
@@ -42,8 +43,9 @@ class TDMPC2Updater:
 
     def update(self, batch: Batch) -> Tensors:
         steps, windows, actions = batch.action.shape
+        obs = random_shift(batch.obs, self._images, self._config.image_shift, self._generator)
         return self.update_with(
-            batch,
+            batch._replace(obs=obs),
             model_noise=self._noise((steps, windows), actions, self._config.q_heads),
             policy_noise=self._noise((self._config.policy_steps + 1, windows), actions, 2),
         )
@@ -61,12 +63,11 @@ class TDMPC2Updater:
         metrics["loss/model"] = loss.detach().clone()
         metrics["learner/model_grad_norm"] = self._model_adam.minimize(loss)
 
-        real = torch.cat([batch.mask[:1], batch.mask[: config.policy_steps]])
-        loss, q_scale, entropy = self._policy_loss(
-            model, z[: len(real)], real, self.q_scale, policy_noise, config
+        loss, q_scale, entropies = self._policy_loss(
+            model, z[: config.policy_steps + 1], batch, self.q_scale, policy_noise, config
         )
         metrics["loss/policy"] = loss.detach().clone()
-        metrics["learner/entropy"] = entropy.clone()
+        metrics |= {f"learner/{name}": entropy.clone() for name, entropy in entropies.items()}
         self.q_scale = torch.where(q_scale.isfinite(), q_scale.detach(), self.q_scale)
         metrics["learner/q_scale"] = self.q_scale
         metrics["learner/policy_grad_norm"] = self._policy_adam.minimize(loss)

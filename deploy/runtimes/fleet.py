@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Cut, Weights
 from planfleet.common.reports import ReplayReport, Report
-from planfleet.common.specs import Arrays
 
 if TYPE_CHECKING:
     from planfleet.deploy.blueprint import Blueprint

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator
 
 from planfleet.actors.actor import Actor
 from planfleet.actors.evaluator import Evaluator
+from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError, ProcessLost, RunError
 from planfleet.common.messages import Cut, Permit, Weights
 from planfleet.common.packets import pack
 from planfleet.common.process import choose_compute
 from planfleet.common.reports import Evaluation, ReplayReport
-from planfleet.common.specs import Arrays
 from planfleet.deploy.blueprint import Blueprint
 from planfleet.deploy.runtimes.fleet import (
     EVALUATOR,

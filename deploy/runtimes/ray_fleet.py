@@ -8,10 +8,10 @@ from functools import partial
 import ray
 
 from planfleet.actors.remote import RemoteActor, RemoteEvaluator
+from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Cut, Weights
 from planfleet.common.reports import ReplayReport, log
-from planfleet.common.specs import Arrays
 from planfleet.deploy import seating
 from planfleet.deploy.blueprint import Blueprint
 from planfleet.deploy.hardware import Node

@@ -13,7 +13,9 @@ from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings.schema import RunConfig, all_fields, run_config_type
 from planfleet.deploy.settings.sources import Setting
+from planfleet.replay.config import default_capacity
 
+_RENDERED_FRAMES = 3
 _WARMUP_STEPS_PER_ENV = 50
 """With fewer, a warm-up spread over many environments sees nothing but the starts of episodes."""
 
@@ -37,10 +39,15 @@ def resolve(
     task = given["task"].value if "task" in given else None
     if task and isinstance(task, str) and "env.action_repeat" not in given:
         defaults["env.action_repeat"] = default_action_repeat(task)
+    if task:
+        renders = "env.obs" in given and given["env.obs"].value != "state"
+        defaults["env.frame_stack"] = _RENDERED_FRAMES if renders else 1
 
     config_type = run_config_type(name, algorithm)
     config = _validate(config_type, defaults, given)
     if spec is not None:
+        defaults["actors.envs"] = _envs_per_actor(config, spec, given.get("actors.envs"))
+        config = _validate(config_type, defaults, given)
         config = _validate(config_type, _derived(config, spec) | defaults, given)
     _check_effects(config, given)
     return config
@@ -84,6 +91,15 @@ def _without_other_algorithms(given: dict[str, Setting], name: str) -> dict[str,
     return {key: setting for key, setting in given.items() if key not in others}
 
 
+def _envs_per_actor(config: RunConfig, spec: TaskSpec, given: Setting | None) -> int:
+    if given is not None and spec.batch_size not in (None, config.actors.envs):
+        raise given.error(
+            f"actors.envs={config.actors.envs}, but task={config.task} makes a batch of "
+            f"{spec.batch_size}. Leave actors.envs out, or give the factory a num_envs parameter."
+        )
+    return spec.batch_size or config.actors.envs
+
+
 def _derived(config: RunConfig, spec: TaskSpec) -> dict[str, Any]:
     derived = config.method.task_defaults(spec)
     warmup = max(derived.get("warmup_steps", 0), _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
@@ -91,7 +107,11 @@ def _derived(config: RunConfig, spec: TaskSpec) -> dict[str, Any]:
     every = min(max(10 * (spec.episode_steps or 500), 1000), 5000)
     if config.stop_at_return is None:
         every = max(every, min(config.steps // 50, 25_000))
-    return derived | {"warmup_steps": min(warmup, config.steps // 2), "eval.every": every}
+    return derived | {
+        "warmup_steps": min(warmup, config.steps // 2),
+        "eval.every": every,
+        "replay.capacity": default_capacity(config.steps, spec),
+    }
 
 
 def _validate(

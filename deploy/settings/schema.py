@@ -14,6 +14,11 @@ from planfleet.common.settings import DERIVED, Settings, fields_by_key
 from planfleet.learner.config import LearnerConfig
 from planfleet.replay.config import ReplayConfig
 
+_FIXED_IN_ENV = (
+    *("action_repeat", "obs", "image_size", "keys", "frame_stack"),
+    *("normalize", "obs_mean", "obs_std", "reward_scale", "reward_clip"),
+)
+
 
 class RayConfig(Settings):
     address: str | None = None
@@ -77,7 +82,7 @@ class RunConfig(Settings):
 
     def fixed_values(self) -> dict[str, Any]:
         """The settings that the networks and the stored steps depend on, by key."""
-        keys = ["algorithm", "task", "preset", "seed", "env.action_repeat", "env.frame_stack"]
+        keys = ["algorithm", "task", "preset", "seed", *(f"env.{key}" for key in _FIXED_IN_ENV)]
         keys += [f"{self.algorithm}.{key}" for key in self.method.fixed_keys]
         return {key: operator.attrgetter(key)(self) for key in keys}
 
@@ -85,8 +90,14 @@ class RunConfig(Settings):
         """Keys that have no effect with these settings, each with the reason."""
         unused = self.method.unused_keys()
         if not self.eval.episodes:
-            keys = ["eval.every", "eval.envs", "eval.max_steps", "eval.kwargs"]
+            keys = ["eval.every", "eval.envs", "eval.max_steps", "eval.kwargs", "eval.video"]
             unused |= dict.fromkeys(keys, "eval.episodes=0")
+        if self.env.obs == "state":
+            keys = ["env.image_size", *["env.camera"] * (self.eval.video is not True)]
+            unused |= dict.fromkeys(keys, "env.obs=state")
+        if self.env.normalize != "fixed":
+            reason = f"env.normalize={str(self.env.normalize).lower()}; set it to fixed"
+            unused |= dict.fromkeys(["env.obs_mean", "env.obs_std"], reason)
         if self.runtime == "inline":
             keys = [*fields_by_key(RayConfig, "ray.")]
             keys += ["actors.cpus", "actors.resources", "actors.timeout_seconds"]

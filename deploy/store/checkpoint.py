@@ -10,9 +10,10 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError
 from planfleet.common.messages import Cut
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.common.specs import TaskSpec
 from planfleet.deploy.store.files import Damaged, read_stamped
 from planfleet.replay.episodes import join_episodes
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import safetensors.numpy
 
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Cut
-from planfleet.common.specs import Arrays, TaskSpec
+from planfleet.common.specs import TaskSpec
 from planfleet.deploy.store.checkpoint import (
     FOLDER,
     MANIFEST,

@@ -1,9 +1,10 @@
-"""Scalars, written to TensorBoard's event file and to `metrics.jsonl`."""
+"""Scalars, written to TensorBoard's event file and to `metrics.jsonl`; videos, to the first."""
 
 import io
 import json
 import math
 import re
+import struct
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -74,6 +75,16 @@ class MetricsWriter:
         numbers = {tag: value if math.isfinite(value) else None for tag, value in scalars.items()}
         line = json.dumps({"step": step, "seconds": round(seconds, 3), **numbers})
         self._lines.write(f"{line}\n".encode())
+
+    def write_gif(self, step: int, tag: str, gif: bytes) -> None:
+        """TensorBoard plays it among the images. torch's `add_video` needs an old moviepy."""
+        if step > self._last_steps.get(tag, -1):
+            self._last_steps[tag] = step
+            width, height = struct.unpack_from("<HH", gif, 6)
+            image = Summary.Image(
+                height=height, width=width, colorspace=3, encoded_image_string=gif
+            )
+            self._add_event(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def flush(self) -> None:
         self._lines.drain()

@@ -122,7 +122,8 @@ def tasks() -> None:
     from planfleet.actors.envs.control_suite import task_names
 
     print("# dm_control", *sorted(task_names()), "", "# Gymnasium", *gymnasium_ids(), sep="\n")
-    print("\n# Your own: task=module:factory, or any registered id with Box spaces")
+    print("\n# Once installed: Meta-World as mw-reach and so on, MyoSuite as myo-reach and so on")
+    print("# Your own: task=module:factory, or module:Id-v0 for an id that the module registers")
 
 
 @app.command("eval")
@@ -131,19 +132,25 @@ def evaluate(
     words: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Play episodes with a trained policy, such as: eval runs/walker eval.episodes=20"""
+    """Play episodes with a trained policy, such as: eval runs/walker video=walker.mp4"""
     from planfleet.deploy import evaluate
     from planfleet.deploy.settings.sources import from_command_line
+    from planfleet.deploy.store.files import user_path
 
+    videos = [word for word in words or [] if word.startswith("video=")]
+    settings = from_command_line([word for word in words or [] if word not in videos])
+    video = user_path(videos[-1].removeprefix("video=")) if videos else None
     with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
-        result = evaluate.evaluate(path, from_command_line(words or []))
-    mean, returns = result.mean_return, result.returns
+        result = evaluate.evaluate(path, settings, video)
+    mean, returns, rate = result.mean_return, result.returns, result.success_rate
     if as_json:
-        print(json.dumps({"mean_return": mean, "returns": returns, "lengths": result.lengths}))
+        found = {"mean_return": mean, "returns": returns, "lengths": result.lengths}
+        print(json.dumps(found | {"success_rate": rate}))
     else:
         print(
             f"mean return {mean:.2f} over {len(returns)} episodes "
             f"(std {pstdev(returns):.2f}, min {min(returns):.2f}, max {max(returns):.2f})"
+            + ("" if rate is None else f", success rate {rate:.0%}")
         )
 
 

@@ -4,16 +4,16 @@ import pytest
 from planfleet import InputError
 from planfleet.actors.config import EnvConfig
 from planfleet.actors.envs import control_suite
-from planfleet.actors.envs.batch import EnvBatch
 from planfleet.actors.envs.inspection import inspect_task
+from planfleet.actors.envs.opening import open_batch
 from planfleet.actors.envs.tasks import Task
-from planfleet.common.specs import ActionSpec
+from planfleet.common.actions import ActionSpec
 
 
 def started(name, seeds=(0,), **config):
     task = Task.find(name, EnvConfig(**config))
     spec = inspect_task(task)
-    envs = EnvBatch(task, spec, range(len(seeds)))
+    envs = open_batch(task, spec, range(len(seeds)))
     envs.reset(seeds)
     return spec, envs
 
@@ -115,14 +115,12 @@ def test_actions_of_any_shape_and_fixed_dimensions_round_trip(shape):
     [
         ("walker-wlak", "Did you mean walker-walk"),
         ("pendulum-v1", "Did you mean Pendulum-v1"),
-        ("CartPole-v1", r"action space Discrete\(2\) is not supported"),
-        ("FrozenLake-v1", r"observation space Discrete\(16\) is not supported"),
         ("tests.envs:unbounded", "infinite bounds"),
         ("tests.envs:OldStep", r"step\(\) returned 4 results"),
         ("tests.envs:wrapped_old_step", "old Gym interface"),
         ("tests.envs:OldReset", "old Gym interface"),
         ("tests.envs:WrongShape", r"shape \(3,\), but the observation space has shape \(1,\)"),
-        ("tests.envs:not_an_env", "made a int, not a gymnasium.Env"),
+        ("tests.envs:not_an_env", "made a int, not a gymnasium.Env,"),
         ("tests.envs:Countin", "Did you mean Counting"),
         ("tests.envs:placed", "could not be built: TypeError.*'log'"),
         ("no_such_module:make", "cannot import no_such_module"),

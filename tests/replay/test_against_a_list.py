@@ -83,7 +83,7 @@ def check_episodes(stored, expected, endings):
 
 def check_windows(bundle, expected, endings, window):
     for batch, index in np.ndindex(len(bundle), 4):
-        obs = bundle.obs["state"][batch, :, index, 0].astype(int).tolist()
+        obs = bundle.obs["state"][batch, :, index].astype(int).tolist()
         episode, start = obs[0]
         assert start in expected[episode][:-1]
         last, times = expected[episode][-1], range(start, start + window)

@@ -15,7 +15,7 @@ def times(episode):
 
 
 def assert_contiguous(bundle):
-    episode, t = np.moveaxis(bundle.obs["state"][..., -1, :], -1, 0)
+    episode, t = np.moveaxis(bundle.obs["state"], -1, 0)
     assert bundle.mask[:, 0].all()
     assert (episode == episode[:, :1]).all()
     assert (np.diff(t, axis=1) == bundle.mask).all()
@@ -38,7 +38,7 @@ def test_interleaved_chunks_join_into_whole_episodes_with_exact_returns():
         False,
     )
     report = server.report()
-    assert (report.steps, report.size, report.episodes) == (7, 7, [(7, 12.5, 5)])
+    assert (report.steps, report.size, report.episodes) == (7, 7, [(7, 12.5, 5, None)])
     assert server.report().episodes == []
 
 
@@ -106,7 +106,7 @@ def test_a_termination_is_flagged_on_its_own_step_at_every_place_in_a_window():
     assert not server.sample().task_terminates
     push(server, 0, [make_chunk(1, 0, 6, 1, terminated=True)])
     bundle = server.sample()
-    reaches_end = (bundle.obs["state"][:, 1:, :, 0] == (1, 6)).all(-1) & bundle.mask
+    reaches_end = (bundle.obs["state"][:, 1:] == (1, 6)).all(-1) & bundle.mask
     assert bundle.task_terminates
     assert (bundle.terminated == reaches_end).all()
     assert bundle.terminated.any((0, 2)).all()
@@ -124,7 +124,7 @@ def test_painted_frames_are_stacked_as_the_actor_saw_them_at_the_start_and_after
         )
         push(server, 0, [chunk])
         stacks = server.sample().obs["state"]
-        episode, t = np.moveaxis(stacks[:, 0, :, :, 3, 3].astype(int), -1, 0)
+        episode, t = np.moveaxis(stacks[:, :3, :, 3, 3].swapaxes(1, 2).astype(int), -1, 0)
         assert stacks.dtype == np.uint8
         assert (episode == episode[..., -1:]).all()
         assert (t == np.maximum(t[..., -1:] + [-2, -1, 0], 0)).all()

@@ -73,7 +73,7 @@ def test_eval_prints_json_alone_and_takes_overrides(trained, monkeypatch):
     ("file", "word", "message"),
     [
         ("", "steps=5", "steps has no effect on eval"),
-        ("", "task=Pendulum-v1", "observations are (1,), but task=Pendulum-v1 gives (3,)"),
+        ("", "task=Pendulum-v1", "(1,)}, but task=Pendulum-v1 gives {'state': (3,)}"),
         ("policy.safetensors", "seed=1", "add task=robot:make"),
     ],
 )
@@ -97,7 +97,8 @@ def test_config_prints_resolved_settings_as_commented_yaml():
 def test_tasks_lists_what_can_be_trained():
     lines = planfleet("tasks").stdout.splitlines()
     assert {"walker-walk", "cup-catch", "Pendulum-v1", "InvertedPendulum-v5"} <= set(lines)
-    assert "FrozenLake-v1" not in lines
+    assert "FrozenLake-v1" in lines
+    assert "LunarLander-v3" not in lines
 
 
 @pytest.mark.parametrize("word", ["task=walker-wlak", "stpes=5", "task=tests.envs:OldStep"])

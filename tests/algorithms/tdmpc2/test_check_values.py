@@ -67,7 +67,7 @@ def noise(action):
 
 def outputs(model, target_q, batch, data):
     z, action = model.encode({"state": batch.obs["state"][0]}), batch.action[0]
-    mean, log_std = model.gaussian(z)
+    mean, log_std, _ = model.prior(z)
     next_z = model.encode({"state": batch.obs["state"][1:]})
     plan_noise = noise(data["in/noise"][:, None])
     return {
@@ -80,8 +80,8 @@ def outputs(model, target_q, batch, data):
         "reward": bins.decode(model.reward(z, action)),
         "q": bins.decode(model.q(z, action)),
         "plan_value": planner.score(
-            model, z[:, None], batch.action[:, :, None], plan_noise, CONFIG, True
-        )[:, 0],
+            model, z[:, None], None, batch.action[:, :, None], plan_noise, CONFIG, True
+        )[0][:, 0],
         "td_target": losses.td_target(
             model, target_q, next_z, batch, noise(data["in/target_noise"]), 0.99
         ),

@@ -87,7 +87,7 @@ def test_a_plan_as_graphs_equals_the_eager_one_and_compiles_once(config, device)
     eager, compiled = make_policy(config), make_policy(config, compute=Compute(device, True))
     for step in range(4):
         call = make_call(eager)
-        on_device = torch.utils._pytree.tree_map(lambda tensor: tensor.to(device), call)
+        on_device = torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.to(device), call)
         torch._dynamo.utils.counters.clear()
         found = compiled.act(*on_device, explore=True)
         assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == (0 if step else 2)
@@ -124,7 +124,7 @@ def test_a_score_that_is_nan_never_wins(config):
 def test_without_planning_the_policy_samples_to_explore_and_else_takes_its_mode(config):
     policy = make_policy(config.model_copy(update={"plan": False}))
     inputs, state, noise = make_call(policy)
-    mean, log_std = policy.model.gaussian(policy.model.encode(inputs.obs))
+    mean, log_std, _ = policy.model.prior(policy.model.encode(inputs.obs))
     assert_close(policy.act(inputs, state, noise, explore=False).action, mean.tanh())
     sample = (mean + log_std.exp() * noise["explore"]).tanh()
     assert_close(policy.act(inputs, state, noise, explore=True).action, sample)

@@ -1,0 +1,14 @@
+"""Opens the kind of batch that a task needs."""
+
+from collections.abc import Sequence
+
+from planfleet.actors.envs.batch import EnvBatch
+from planfleet.actors.envs.native import NativeBatch
+from planfleet.actors.envs.separate import SeparateEnvs
+from planfleet.actors.envs.tasks import Task
+from planfleet.common.specs import TaskSpec
+
+
+def open_batch(task: Task, spec: TaskSpec, indices: Sequence[int]) -> EnvBatch:
+    """A simulator whose size is fixed has that size, however many `indices` there are."""
+    return (NativeBatch if spec.batched else SeparateEnvs)(task, spec, indices)

@@ -1,0 +1,102 @@
+"""What an environment reports, as arrays: its observation, its action mask, and success."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from planfleet.common import nests
+from planfleet.common.actions import ActionPart, ActionSpec
+from planfleet.common.arrays import Arrays
+from planfleet.common.errors import InputError
+from planfleet.common.specs import MASK, TaskSpec
+
+_SUCCESS_KEYS = ("success", "is_success")
+
+
+def find_mask(obs: Any, info: Any) -> Any:
+    """As the environment gave it, or None."""
+    for holder in (obs, info):
+        if isinstance(holder, Mapping) and holder.get("action_mask") is not None:
+            return holder["action_mask"]
+    return None
+
+
+def find_success(info: Any) -> float:
+    """1 or 0, or NaN if the environment does not say."""
+    for key in _SUCCESS_KEYS if isinstance(info, Mapping) else ():
+        if info.get(key) is not None:
+            return float(np.all(info[key]))
+    return math.nan
+
+
+def newest_success(before: np.ndarray, info: Any, which: np.ndarray) -> np.ndarray:
+    """`find_success` for those environments of a batch. One that is silent keeps its value."""
+    for key in _SUCCESS_KEYS:
+        if key in info:
+            said = which & np.asarray(info.get(f"_{key}", True))
+            return np.where(said, np.reshape(info[key], (len(which), -1)).all(1), before)
+    return before
+
+
+def read_moment(spec: TaskSpec, obs: Any, mask: Any) -> Arrays:
+    """All of `spec.observed`. Raises `ValueError` for what cannot be used."""
+    return spec.split_obs(obs) | read_mask(spec, mask)
+
+
+def read_mask(spec: TaskSpec, mask: Any) -> Arrays:
+    """A step without a mask allows everything."""
+    if not spec.masked:
+        if mask is not None and spec.action.choices:
+            raise InputError(
+                "The environment gave an action_mask only after its first step, too late for it "
+                "to be stored. Return one from reset() as well."
+            )
+        return {}
+    action = spec.action
+    if _is_flat(action, mask):
+        legal = np.ravel(mask) != 0
+    else:
+        ends = np.cumsum([part.size for part in action.parts])
+        counts = np.split(np.subtract(action.high, action.low) + 1, ends[:-1])
+        pieces = zip(action.parts, counts, strict=True)
+        legal = np.concatenate([_of_part(p, n, mask) for p, n in pieces if p.kind != "box"])
+    return {MASK: action.mend_mask(legal)}
+
+
+def _is_flat(action: ActionSpec, mask: Any) -> bool:
+    """One entry for each choice of each branch, whatever the action's own form."""
+    if isinstance(mask, np.ndarray):
+        return mask.dtype != object and mask.size == action.choices
+    return (
+        isinstance(mask, list | tuple)
+        and len(mask) == action.choices
+        and all(map(np.isscalar, mask))
+    )
+
+
+def _of_part(part: ActionPart, counts: np.ndarray, mask: Any) -> np.ndarray:
+    """From the form that Gymnasium's `space.sample(mask)` takes."""
+    choices, name = int(counts.sum()), nests.dotted(part.place) or "the action"
+    try:
+        for step in part.place:
+            if mask is not None:
+                mask = mask.get(step) if isinstance(mask, Mapping) else mask[step]
+        values = np.ones(choices) if mask is None else _joined(mask)
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(
+            f"the action_mask has no entry for {name}. Nest it as the action is nested, or make it "
+            "one array with an entry for each choice"
+        ) from None
+    if part.kind == "binary" and len(values) == part.size:  # 0 and 1 force a value; 2 frees it.
+        return np.stack([values != 1, values != 0], -1).ravel()
+    if len(values) != choices:
+        raise ValueError(f"the action_mask has {len(values)} entries for {name}, not {choices}")
+    return values != 0
+
+
+def _joined(mask: Any) -> np.ndarray:
+    if isinstance(mask, list | tuple):
+        return np.concatenate(list(map(_joined, mask)))
+    return np.asarray(mask, float).ravel()

@@ -1,0 +1,192 @@
+"""Gymnasium's spaces as specs. One that cannot be trained on is refused by name."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from planfleet.actors.config import EnvConfig
+from planfleet.common import nests
+from planfleet.common.actions import ActionPart, ActionSpec
+from planfleet.common.errors import InputError, nearest
+from planfleet.common.specs import MASK, STATE, ObsSpec
+
+_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_UNBOUNDED = 1e30
+"""Some environments write float32's largest number for no bound."""
+_MAX_WHOLE = 2**53
+_MAX_CHOICES = 2**16
+"""Each is an input of the networks."""
+
+
+def obs_specs(space: Any, config: EnvConfig) -> dict[str, ObsSpec]:
+    """By name, the parts that `env.keys` selects."""
+    leaves: dict[str, tuple[nests.Place, Any]] = {}
+    for place, leaf in _leaves(space):
+        name = nests.dotted(place) if place else STATE
+        if name in leaves or name == MASK:
+            raise InputError(f"the observation's name {name} is taken twice. Rename one key.")
+        leaves[name] = place, leaf
+    for key in config.keys or ():
+        if not any(_is_under(name, key) for name in leaves):
+            raise InputError(
+                f"env.keys names {key}, which the observation lacks. Did you mean "
+                f"{nearest(key, leaves or [key])}? It has: {', '.join(leaves)}."
+            )
+    if config.keys is not None:
+        leaves = {
+            n: leaf for n, leaf in leaves.items() if any(_is_under(n, k) for k in config.keys)
+        }
+    specs = {name: _obs_spec(*leaf) for name, leaf in leaves.items()}
+    if not specs:
+        raise InputError(f"the observation space {space} holds no values.")
+    if config.normalize == "fixed":
+        return _with_statistics(specs, {name: leaf for name, (_, leaf) in leaves.items()}, config)
+    return specs
+
+
+def action_spec(space: Any) -> ActionSpec:
+    parts = []
+    low: list[float] = []
+    high: list[float] = []
+    for place, leaf in _leaves(space):
+        _check_supported(leaf, place, "action")
+        least, greatest = _bounds(leaf)
+        limit = _UNBOUNDED if np.dtype(leaf.dtype).kind == "f" else _MAX_WHOLE
+        if not all(abs(bound) < limit for bound in least + greatest):
+            raise InputError(
+                f"the action space {leaf} has infinite bounds. Give it the finite range to search."
+            )
+        parts.append(ActionPart(**_fields(place, leaf)))
+        low, high = [*low, *least], [*high, *greatest]
+    if not parts:
+        raise InputError(f"the action space {space} holds no values.")
+    first = parts[0]
+    shape, dtype = ((len(low),), "float64") if first.place else (first.shape, first.dtype)
+    kept = tuple(parts) if first.place or first.kind != "box" else ()
+    return ActionSpec(shape=shape, dtype=dtype, low=tuple(low), high=tuple(high), parts=kept)
+
+
+def _leaves(space: Any, place: nests.Place = ()) -> Iterator[tuple[nests.Place, Any]]:
+    """Leaves out those of size 0, which dm_control's observations may have."""
+    if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space):
+        for key, inner in space.items():
+            yield from _leaves(inner, (*place, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, inner in enumerate(space):
+            yield from _leaves(inner, (*place, index))
+    elif 0 not in (getattr(space, "shape", None) or ()):
+        yield place, space
+
+
+def _is_under(name: str, key: str) -> bool:
+    return name == key or name.startswith(f"{key}.")
+
+
+def _check_supported(leaf: Any, place: nests.Place, what: str) -> None:
+    subject = f"the {what} space {leaf}" + (f", at {nests.dotted(place)}," if place else "")
+    if not isinstance(leaf, _LEAVES) or np.dtype(leaf.dtype).itemsize > 8:
+        raise InputError(
+            f"{subject} is not supported. Use Box, Discrete, MultiDiscrete and MultiBinary, alone "
+            "or in a Tuple or a Dict whose keys are text."
+            + (" env.keys can leave it out." if place and what == "observation" else "")
+        )
+    if not isinstance(leaf, spaces.Box):
+        low, high = _bounds(leaf)
+        if (choices := sum(high) - sum(low) + len(low)) > _MAX_CHOICES:
+            raise InputError(
+                f"{subject} has {choices:,.0f} choices, and at most {_MAX_CHOICES:,} can be told "
+                "apart. Use a Box, or a MultiDiscrete of its digits."
+            )
+
+
+def _fields(place: nests.Place, leaf: Any) -> dict[str, Any]:
+    kind = "box" if isinstance(leaf, spaces.Box) else "discrete"
+    kind = "binary" if isinstance(leaf, spaces.MultiBinary) else kind
+    return {"kind": kind, "place": place, "shape": leaf.shape, "dtype": str(leaf.dtype)}
+
+
+def _bounds(leaf: Any) -> tuple[list[float], list[float]]:
+    low: Any
+    high: Any
+    if isinstance(leaf, spaces.Box):
+        low, high = leaf.low, leaf.high
+    elif isinstance(leaf, spaces.MultiBinary):
+        low, high = np.zeros(leaf.shape), np.ones(leaf.shape)
+    else:
+        low = np.array(leaf.start, float)
+        high = low + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+    return np.array(low, float).ravel().tolist(), np.array(high, float).ravel().tolist()
+
+
+def _obs_spec(place: nests.Place, leaf: Any) -> ObsSpec:
+    _check_supported(leaf, place, "observation")
+    fields = _fields(place, leaf)
+    if fields["kind"] == "discrete":
+        fields["low"], fields["high"] = _bounds(leaf)
+    elif fields["kind"] == "box":
+        fields |= _as_image(leaf)
+    return ObsSpec(**fields)
+
+
+def _as_image(box: spaces.Box) -> dict[str, Any]:
+    """Empty for a Box that is no image. docs/spaces.md gives the rule."""
+    shape = box.shape
+    channels_last = len(shape) > 2 and shape[-1] <= shape[-3]
+    sides = shape[-3:-1] if channels_last else shape[-2:]
+    least_side = 2 if box.dtype == np.uint8 else 8 if len(shape) > 2 else 32
+    if len(shape) < 2 or min(sides) < least_side:
+        return {}
+    low, high = float(box.low.min()), float(box.high.max())
+    if not -_UNBOUNDED < low < high < _UNBOUNDED:
+        low, high = -0.5, 0.5  # The range to which images are scaled, so this one stays as it is.
+    return {"kind": "image", "low": (low,), "high": (high,), "channels_last": channels_last}
+
+
+def _with_statistics(
+    specs: dict[str, ObsSpec], leaves: dict[str, Any], config: EnvConfig
+) -> dict[str, ObsSpec]:
+    """What is not given follows from the bounds, which then become -1 and 1."""
+    given = {"mean": dict(_flat(config.obs_mean)), "std": dict(_flat(config.obs_std))}
+    boxes = [name for name, part in specs.items() if part.kind == "box"]
+    for key, values in given.items():
+        for name in values.keys() - boxes:
+            raise InputError(
+                f"env.obs_{key}.{name} names no Box of the observation. It has: {', '.join(boxes)}."
+            )
+    for name in boxes:
+        shape, found = specs[name].shape, {}
+        low, high = (np.reshape(bound, shape) for bound in _bounds(leaves[name]))
+        if (np.abs([low, high]) < _UNBOUNDED).all():
+            found = {"mean": (high + low) / 2, "std": np.where(high > low, (high - low) / 2, 1)}
+        for key, values in given.items():
+            if name not in values and key not in found:
+                raise InputError(
+                    f"env.normalize=fixed needs env.obs_{key}.{name}, since {name} has no finite "
+                    "bounds. env.normalize=true learns the statistics instead."
+                )
+            found[key] = _statistic(key, name, values.get(name, found.get(key)), shape)
+        specs = specs | {name: specs[name].model_copy(update=found)}
+    return specs
+
+
+def _statistic(key: str, name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    try:
+        array = np.broadcast_to(np.array(value, float), shape)
+        if np.isfinite(array).all() and (key == "mean" or (array > 0).all()):
+            return tuple(array.ravel().tolist())
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"env.obs_{key}.{name}={value} must be one {'positive ' * (key == 'std')}number, "
+        f"or a list of them with the shape {shape}."
+    )
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

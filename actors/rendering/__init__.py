@@ -1,0 +1,1 @@
+"""Pictures of environments: as observations, and as videos."""

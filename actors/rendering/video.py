@@ -1,0 +1,86 @@
+"""One episode as a video: a GIF for TensorBoard, or an MP4 file."""
+
+import importlib.util
+import io
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from PIL import Image
+
+from planfleet.common.arrays import Arrays
+from planfleet.common.errors import InputError
+from planfleet.common.specs import ObsSpec, TaskSpec
+
+SIZE = 256
+"""The longer side of a picture that is rendered for a video alone."""
+Encoder = Callable[[Sequence[Image.Image], float], bytes]
+"""Takes the frames, and the seconds for each."""
+
+_DEFAULT_SECONDS = 0.05
+_MAX_FRAMES = 1000
+_MAX_GIF_FRAMES = 200
+_LEAST_GIF_SECONDS = 0.04
+"""Browsers slow a GIF down whose frames are much shorter."""
+
+
+class Film:
+    """A long episode is thinned out evenly, so memory is bounded."""
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self._spec = spec
+        self._frames: list[Image.Image] = []
+        self._steps, self._stride = 0, 1
+
+    def add(self, obs: Arrays, render: Callable[[], np.ndarray]) -> None:
+        """The first environment's images side by side, or if it observes none, its picture."""
+        if self._steps % self._stride == 0:
+            images = [_as_rgb(part, obs[name][0]) for name, part in self._spec.images.items()]
+            frame = _side_by_side(images) if images else Image.fromarray(render())
+            frame.thumbnail((SIZE * max(len(images), 1), SIZE))
+            self._frames.append(frame)
+        self._steps += 1
+        if len(self._frames) > _MAX_FRAMES:
+            self._frames, self._stride = self._frames[::2], 2 * self._stride
+
+    def encode(self, encoder: Encoder) -> bytes:
+        return encoder(self._frames, self._stride * (self._spec.step_seconds or _DEFAULT_SECONDS))
+
+
+def gif(frames: Sequence[Image.Image], seconds: float) -> bytes:
+    stride = int(np.ceil(max(_LEAST_GIF_SECONDS / seconds, len(frames) / _MAX_GIF_FRAMES) - 1e-9))
+    first, *rest = (frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames[::stride])
+    file, duration = io.BytesIO(), min(round(1000 * seconds * stride), 1000)
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
+    return file.getvalue()
+
+
+def check_mp4() -> None:
+    if not all(map(importlib.util.find_spec, ("imageio", "imageio_ffmpeg"))):
+        raise InputError("Writing an MP4 file needs the video extra: pip install 'imageio[ffmpeg]'")
+
+
+def mp4(frames: Sequence[Image.Image], seconds: float) -> bytes:
+    """Small pictures are enlarged without smoothing, to sides that H.264 takes."""
+    import imageio.v3
+
+    zoom = max(SIZE // frames[0].height, 1)
+    width, height = (16 * -(-zoom * side // 16) for side in frames[0].size)
+    arrays = [np.asarray(f.resize((width, height), Image.Resampling.NEAREST)) for f in frames]
+    return imageio.v3.imwrite("<bytes>", arrays, extension=".mp4", plugin="FFMPEG", fps=1 / seconds)
+
+
+def _as_rgb(part: ObsSpec, array: np.ndarray) -> Image.Image:
+    """Of other than 3 channels it shows the last three, or else the last."""
+    planes = (np.moveaxis(array, -1, -3) if part.channels_last else array).reshape(-1, *part.sides)
+    count = array.shape[-1] if part.channels_last else len(planes)
+    planes = planes[-count:][:3] if count == 4 else planes[[-3, -2, -1] if count >= 3 else [-1] * 3]
+    shares = (np.moveaxis(planes, 0, -1) - part.low[0]) / (part.high[0] - part.low[0])
+    return Image.fromarray((255 * shares.clip(0, 1)).round().astype(np.uint8))
+
+
+def _side_by_side(images: Sequence[Image.Image]) -> Image.Image:
+    sheet, left = Image.new("RGB", (sum(i.width for i in images), max(i.height for i in images))), 0
+    for image in images:
+        sheet.paste(image, (left, 0))
+        left += image.width
+    return sheet

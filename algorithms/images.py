@@ -1,0 +1,132 @@
+"""Images as a network's input: their augmentation, and their convolutions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from planfleet.common.protocols import Tensors
+from planfleet.common.specs import ObsSpec
+
+_LEAST_SHIFTED_SIDE = 32
+"""A smaller image is likely a grid, in which the exact cell matters."""
+_MAX_FLAT_PIXELS = 144
+"""An image this small needs no convolution."""
+_MAX_LAST_SIDE = 10
+_CACHED_VALUES = 2**19
+
+
+def random_shift(
+    obs: Tensors, parts: Mapping[str, ObsSpec], pixels: int, generator: torch.Generator
+) -> Tensors:
+    """Moves each stack of frames by up to `pixels` each way, and repeats its edges into the gap."""
+    shifted = dict(obs)
+    for name, part in parts.items():
+        if pixels and min(part.sides) >= _LEAST_SHIFTED_SIDE:
+            size = (2, *obs[name].shape[: -1 - len(part.shape)])
+            moves = torch.randint(
+                -pixels, pixels + 1, size, generator=generator, device=obs[name].device
+            )
+            shifted[name] = shift(obs[name], part, moves, pixels)
+    return shifted
+
+
+def shift(stacks: Tensor, part: ObsSpec, moves: Tensor, most: int) -> Tensor:
+    """The result's (y, x) is the stack's (y, x) + `moves` [2, ...], held within its edges."""
+    (height, width), device = part.sides, stacks.device
+    depth = part.shape[-1] if part.channels_last else 1
+    # Padded at both sides, each row of the result is one stretch of memory, and copies quickly.
+    lines = stacks if part.channels_last else stacks[..., None]
+    padded = torch.cat([lines[..., :1, :]] * most + [lines] + [lines[..., -1:, :]] * most, -2)
+    down, across = moves.reshape(2, -1, 1, 1)
+    planes = torch.arange(stacks.numel() // (height * width * depth), device=device)
+    rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
+    starts = (planes.view(len(down), -1, 1) * height + rows) * (width + 2 * most) + across + most
+    stretches = padded.view(-1).unfold(0, width * depth, depth)
+    return stretches.index_select(0, starts.view(-1)).view(stacks.shape)
+
+
+class Convolution(NamedTuple):
+    channels: int
+    kernel: int
+    stride: int
+
+
+class _Layer(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: Sequence[int], stride: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(outputs, inputs, *kernel))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.stride = stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.conv2d(x, self.weight, self.bias, self.stride)
+
+    def on_raw(self, rows: Tensor, depth: int, scale: float, offset: float) -> Tensor:
+        """`forward(scale * images + offset)`, for images [count, planes, height, width × depth].
+
+        The weights are scaled and rearranged to suit the images, which are far larger. A CPU takes
+        as few at a time as keep their float32 form in its cache.
+        """
+        weight = self.weight.unflatten(1, (-1, depth)).movedim(2, -1).flatten(-2) * scale
+        bias = self.bias + offset * self.weight.sum((1, 2, 3))
+        count = _CACHED_VALUES // rows[0].numel() + 1 if rows.is_cpu else len(rows)
+        strides = (self.stride, self.stride * depth)
+        return torch.cat(
+            [functional.conv2d(some.float(), weight, bias, strides) for some in rows.split(count)]
+        )
+
+
+class ConvNet(nn.Module):
+    """Unpadded convolutions with ReLU between them, on an image scaled to [-0.5, 0.5].
+
+    `plan` suits 64 × 64. A smaller image skips the layers that would leave it under 3 wide, and a
+    larger one is halved again before the last.
+    """
+
+    def __init__(self, part: ObsSpec, frames: int, plan: Sequence[Convolution]) -> None:
+        super().__init__()
+        self._part, self.layers = part, nn.ModuleList()
+        self._sides = part.sides
+        self._channels = frames * part.size // math.prod(part.sides)
+        if math.prod(part.sides) > _MAX_FLAT_PIXELS:
+            for layer in plan[:-1]:
+                self._add(layer)
+            while max(self._sides) > _MAX_LAST_SIDE:
+                self._add(Convolution(plan[-1].channels, kernel=3, stride=2))
+            self._add(plan[-1])
+        self.width = self._channels * math.prod(self._sides)
+
+    def initialize(self, generator: torch.Generator) -> None:
+        """As torch does by default."""
+        for layer in self.layers:
+            weight, bias = layer.parameters()
+            bound = weight[0].numel() ** -0.5
+            for parameter in (weight, bias):
+                nn.init.uniform_(parameter, -bound, bound, generator)
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        """[..., frames, *shape] to [..., width]."""
+        part, leading = self._part, stacks.shape[: -1 - len(self._part.shape)]
+        scale = 1 / (part.high[0] - part.low[0])
+        offset = -part.low[0] * scale - 0.5
+        if not self.layers:
+            return stacks.reshape(*leading, self.width).float() * scale + offset
+        first, *others = cast(Sequence[_Layer], self.layers)
+        depth = part.shape[-1] if part.channels_last else 1
+        rows = stacks.reshape(math.prod(leading), -1, part.sides[0], part.sides[1] * depth)
+        x = first.on_raw(rows, depth, scale, offset)
+        for layer in others:
+            x = layer(x.relu_())
+        return x.reshape(*leading, self.width)
+
+    def _add(self, layer: Convolution) -> None:
+        kernel = [min(layer.kernel, side) for side in self._sides]
+        pairs = zip(self._sides, kernel, strict=True)
+        sides = tuple((side - own) // layer.stride + 1 for side, own in pairs)
+        if max(sides) >= 3:
+            self.layers.append(_Layer(self._channels, layer.channels, kernel, layer.stride))
+            self._sides, self._channels = sides, layer.channels

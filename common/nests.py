@@ -1,0 +1,31 @@
+"""Values in nested dictionaries and tuples, as Gymnasium's `Dict` and `Tuple` spaces hold them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+Place = tuple[str | int, ...]
+"""The keys and indices that lead to a value. Empty for one that is not nested."""
+
+
+def pick(nest: Any, place: Place) -> Any:
+    for step in place:
+        nest = nest[step]
+    return nest
+
+
+def assemble(leaves: Iterable[tuple[Place, Any]]) -> Any:
+    """The inverse of `pick`. A tuple holds None where an entry was left out."""
+    children: dict[Any, list[tuple[Place, Any]]] = defaultdict(list)
+    for place, value in leaves:
+        if not place:
+            return value
+        children[place[0]].append((place[1:], value))
+    built = {step: assemble(inner) for step, inner in children.items()}
+    if all(isinstance(step, int) for step in built):
+        return tuple(built.get(index) for index in range(max(built) + 1))
+    return built
+
+
+def dotted(place: Place) -> str:
+    return ".".join(map(str, place))

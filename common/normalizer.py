@@ -1,0 +1,66 @@
+"""Brings observations to zero mean and unit spread, before any algorithm sees them."""
+
+import torch
+from torch import Tensor
+
+from planfleet.common.protocols import Tensors
+from planfleet.common.specs import TaskSpec
+
+_PREFIX = "normalizer/"
+_LEAST_VARIANCE = 1e-8
+_LIMIT = 10.0
+"""Bounds a value that running statistics have so far seen standing still."""
+
+
+class Normalizer:
+    """Running statistics are among the weights, so actors use those that the learner had.
+
+    They are float64: a position of 1e6 that moves by 0.01 has no spread in float32.
+    """
+
+    def __init__(self, spec: TaskSpec, device: str) -> None:
+        self._running = spec.running_statistics
+        self._statistics: dict[str, Tensors] = {}
+        for name, part in spec.obs.items():
+            if part.kind == "box" and (self._running or part.mean):
+                mean, std = (
+                    torch.tensor(given or (default,) * part.size, dtype=torch.float64)
+                    for given, default in [(part.mean, 0), (part.std, 1)]
+                )
+                self._statistics[name] = {
+                    "mean": mean.view(part.shape).to(device),
+                    "variance": std.square().view(part.shape).to(device),
+                    "count": mean.new_zeros((), device=device),
+                }
+
+    def __call__(self, obs: Tensors) -> Tensors:
+        return obs | {name: self._scale(obs[name], own) for name, own in self._statistics.items()}
+
+    def observe(self, obs: Tensors) -> None:
+        """Adds the newest frame of each window's first step to running statistics."""
+        if not self._running:
+            return
+        for name, own in self._statistics.items():
+            samples = obs[name][0, :, -1].double()
+            variance, mean = torch.var_mean(samples, 0, correction=0)
+            share = len(samples) / own["count"].add_(len(samples))
+            shift = mean - own["mean"]
+            own["mean"].add_(share * shift)
+            own["variance"].lerp_(variance, share).add_(share * (1 - share) * shift.square())
+
+    def state(self) -> Tensors:
+        found = self._statistics.items() if self._running else ()
+        return {f"{_PREFIX}{name}/{key}": own[key] for name, own in found for key in own}
+
+    def load(self, tensors: Tensors) -> Tensors:
+        """Takes its own entries, and returns the others."""
+        own = self.state()
+        for key, tensor in own.items():
+            tensor.copy_(tensors[key])
+        return {key: tensor for key, tensor in tensors.items() if key not in own}
+
+    def _scale(self, values: Tensor, own: Tensors) -> Tensor:
+        centred = values.double() - own["mean"]
+        if not self._running:
+            return (centred / own["variance"].sqrt()).float()
+        return (centred / (own["variance"] + _LEAST_VARIANCE).sqrt()).float().clamp(-_LIMIT, _LIMIT)

@@ -1,0 +1,88 @@
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+from planfleet.algorithms import images
+from planfleet.algorithms.tdmpc2.config import TDMPC2
+from planfleet.common.protocols import Compute
+from planfleet.common.specs import ObsSpec
+from tests.fakes import make_spec
+
+
+def image(*shape, last=False):
+    return ObsSpec(
+        kind="image", shape=shape, dtype="uint8", low=(0,), high=(255,), channels_last=last
+    )
+
+
+def draw(part, *leading):
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(256, (*leading, *part.shape), dtype=torch.uint8, generator=generator)
+
+
+def model_for(part, **config):
+    spec = make_spec(frame_stack=3).model_copy(update={"obs": {"state": part}})
+    return TDMPC2(hidden_width=8, **config).make_updater(spec, Compute(), seed=0).model
+
+
+LAYOUTS = [image(33, 40), image(3, 33, 40), image(33, 40, 3, last=True)]
+
+
+@pytest.mark.parametrize("part", LAYOUTS)
+def test_a_shift_equals_padding_with_the_edges_and_cropping(part):
+    stacks, moves = draw(part, 2, 2, 3), torch.tensor([[[-3, 0], [3, 1]], [[3, 0], [-3, -2]]])
+    found = images.shift(stacks, part, moves, 3)
+    if part.channels_last:
+        stacks, found = stacks.movedim(-1, -3), found.movedim(-1, -3)
+    for place in [(0, 0), (0, 1), (1, 0), (1, 1)]:
+        down, across = (3 + moves[axis][place] for axis in (0, 1))
+        padded = functional.pad(stacks[place].float(), [3] * 4, "replicate")
+        assert torch.equal(found[place], padded[..., down : down + 33, across : across + 40])
+
+
+def test_each_sample_gets_its_own_shift_and_a_small_grid_none():
+    parts = {"camera": image(32, 32), "grid": image(9, 9)}
+    obs = {name: draw(part, 1, 1).expand(2000, -1, -1, -1) for name, part in parts.items()}
+    found = images.random_shift(obs, parts, 3, torch.Generator().manual_seed(0))
+    assert len(found["camera"].unique(dim=0)) == 7 * 7
+    assert found["grid"] is obs["grid"]
+
+
+def test_the_published_encoder_is_four_convolutions_and_a_group_softmax():
+    part = image(64, 64, 3, last=True)
+    model, stacks = model_for(part), draw(part, 2, 3)
+    weights = list(model.encoder.parameters())
+    assert [tuple(w.shape[1:3]) for w in weights[::2]] == [(9, 7), (32, 5), (32, 3), (32, 3)]
+    x = stacks.movedim(-1, -3).flatten(1, 2) / 255 - 0.5
+    for layer, stride in enumerate([2, 2, 2, 1]):
+        x = functional.conv2d(x.relu() if layer else x, *weights[2 * layer :][:2], stride)
+    assert_close(model.encode({"state": stacks}), x.view(2, 64, 8).softmax(-1).flatten(1))
+
+
+@pytest.mark.parametrize("convolutions", ["published", "light"])
+@pytest.mark.parametrize("sides", [(2, 2), (7, 7), (13, 13), (4, 100), (84, 84), (240, 320)])
+def test_an_image_of_any_size_gives_a_latent_from_a_modest_number_of_weights(sides, convolutions):
+    part = image(*sides, 3, last=True)
+    model = model_for(part, latent_width=16, convolutions=convolutions)
+    first, second = model.encode({"state": draw(part, 2, 3)})
+    assert first.shape == (16,)
+    assert not torch.equal(first, second)
+    assert sum(weight.numel() for weight in model.encoder.parameters()) < 200_000
+
+
+@pytest.mark.parametrize("part", [*LAYOUTS, image(2, 33, 40, 3, last=True)])
+def test_the_first_layer_on_raw_images_equals_it_on_scaled_planes_with_its_gradients(part):
+    plan = [images.Convolution(4, 5, 3), images.Convolution(4, 3, 2)]
+    net = images.ConvNet(part.model_copy(update={"low": (10,)}), 3, plan)
+    net.initialize(torch.Generator().manual_seed(0))
+    stacks = draw(part, 150, 3)
+    planes = (stacks.movedim(-1, -3) if part.channels_last else stacks).reshape(150, -1, 33, 40)
+    x = (planes.float() - 10) / 245 - 0.5
+    for index, layer in enumerate(net.layers):
+        x = layer(x.relu() if index else x)
+    found, expected = (
+        (y, torch.autograd.grad(y.square().mean(), [*net.parameters()]))
+        for y in (net(stacks), x.flatten(1))
+    )
+    assert_close(found, expected, atol=1e-5, rtol=1e-4)
