@@ -52,10 +52,6 @@ class Rows:
 
 
 class Writer:
-    def warm_up(self) -> None:
-        """The first chunks import planfleet, which takes many writers a long while."""
-        Rows(0, 1, 1)
-
     def write(self, replay: Any, actor: int, schedule: Schedule, until: float) -> None:
         rows = Rows(actor, schedule.envs_per_actor, schedule.chunk_steps)
         while time.time() < until:
@@ -79,6 +75,8 @@ def storing(writers: list[Any], envs: int, settings: list[str]) -> dict[str, Any
     options = {"num_cpus": 0, "max_concurrency": 10**6, "enable_task_events": False}
     replay = ray.remote(**options)(RemoteReplay).remote()
     ray.get(replay.start.remote(server_maker(1_000_000, schedule, settings)))
+    # A writer's first call imports planfleet, which takes many of them a long while.
+    ray.get([writer.write.remote(replay, 0, schedule, until=0) for writer in writers])
     until = time.time() + 16
     calls = [writer.write.remote(replay, n, schedule, until) for n, writer in enumerate(writers)]
     marks = []
@@ -122,7 +120,6 @@ def main() -> None:
     with redirect_stdout(sys.stderr), local_ray(local_hardware()):
         make = ray.remote(num_cpus=0, enable_task_events=False)(Writer)
         writers = [make.remote() for _ in range(args.writers)]
-        ray.get([writer.warm_up.remote() for writer in writers])
         stored = [storing(writers, envs, args.settings) for envs in args.envs]
     lines = [
         f"{args.writers} writers × {row['envs']} environments, {row['steps_per_call']} steps a "
