@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ _LEAST_SHIFTED_SIDE = 32
 """A smaller image is likely a grid, in which the exact cell matters."""
 _MAX_FLAT_PIXELS = 144
 """An image this small needs no convolution."""
+_PLANNED_SIDES = (64, 64)
 _MAX_LAST_SIDE = 10
 _CACHED_VALUES = 2**19
 
@@ -65,6 +66,11 @@ class _Layer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return functional.conv2d(x, self.weight, self.bias, self.stride)
 
+    def sides_behind(self, sides: Sequence[int]) -> tuple[int, ...]:
+        """Of the input that an output of this size is computed from."""
+        kernel = self.weight.shape[2:]
+        return tuple((s - 1) * self.stride + k for s, k in zip(sides, kernel, strict=True))
+
     def on_raw(self, rows: Tensor, depth: int, scale: float, offset: float) -> Tensor:
         """`forward(scale * images + offset)`, for images [count, planes, height, width × depth].
 
@@ -81,16 +87,18 @@ class _Layer(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Unpadded convolutions with ReLU between them, on an image scaled to [-0.5, 0.5].
+    """Convolutions with ReLU between them, on an image scaled to [-0.5, 0.5].
 
     `plan` suits 64 × 64. A smaller image skips the layers that would leave it under 3 wide, and a
-    larger one is halved again before the last.
+    larger one is halved again before the last. Any other size is padded at its bottom and right,
+    so that the strides leave no pixel unseen.
     """
 
     def __init__(self, part: ObsSpec, frames: int, plan: Sequence[Convolution]) -> None:
         super().__init__()
         self._part, self.layers = part, nn.ModuleList()
         self._sides = part.sides
+        self._rounding = math.floor if part.sides == _PLANNED_SIDES else math.ceil
         self._channels = frames * part.size // math.prod(part.sides)
         if math.prod(part.sides) > _MAX_FLAT_PIXELS:
             for layer in plan[:-1]:
@@ -99,13 +107,16 @@ class ConvNet(nn.Module):
                 self._add(Convolution(plan[-1].channels, kernel=3, stride=2))
             self._add(plan[-1])
         self.width = self._channels * math.prod(self._sides)
+        needed = self._sides
+        for built in reversed(self._typed_layers()):
+            needed = built.sides_behind(needed)
+        self._below, self._right = (max(a - b, 0) for a, b in zip(needed, part.sides, strict=True))
 
     def initialize(self, generator: torch.Generator) -> None:
         """As torch does by default."""
-        for layer in self.layers:
-            weight, bias = layer.parameters()
-            bound = weight[0].numel() ** -0.5
-            for parameter in (weight, bias):
+        for layer in self._typed_layers():
+            bound = layer.weight[0].numel() ** -0.5
+            for parameter in layer.parameters():
                 nn.init.uniform_(parameter, -bound, bound, generator)
 
     def forward(self, stacks: Tensor) -> Tensor:
@@ -115,18 +126,23 @@ class ConvNet(nn.Module):
         offset = -part.low[0] * scale - 0.5
         if not self.layers:
             return stacks.reshape(*leading, self.width).float() * scale + offset
-        first, *others = cast(Sequence[_Layer], self.layers)
+        first, *others = self._typed_layers()
         depth = part.shape[-1] if part.channels_last else 1
         rows = stacks.reshape(math.prod(leading), -1, part.sides[0], part.sides[1] * depth)
+        if self._below or self._right:
+            rows = functional.pad(rows, (0, self._right * depth, 0, self._below))
         x = first.on_raw(rows, depth, scale, offset)
         for layer in others:
             x = layer(x.relu_())
         return x.reshape(*leading, self.width)
 
+    def _typed_layers(self) -> list[_Layer]:
+        return [layer for layer in self.layers if isinstance(layer, _Layer)]
+
     def _add(self, layer: Convolution) -> None:
         kernel = [min(layer.kernel, side) for side in self._sides]
         pairs = zip(self._sides, kernel, strict=True)
-        sides = tuple((side - own) // layer.stride + 1 for side, own in pairs)
+        sides = tuple(self._rounding((side - own) / layer.stride) + 1 for side, own in pairs)
         if max(sides) >= 3:
             self.layers.append(_Layer(self._channels, layer.channels, kernel, layer.stride))
             self._sides, self._channels = sides, layer.channels

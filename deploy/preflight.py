@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from planfleet.actors.config import EvalConfig
 from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
 from planfleet.actors.envs.tasks import Task
+from planfleet.actors.rendering import back_ends
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Setup
 from planfleet.common.reports import log
@@ -25,6 +26,8 @@ def find_task(config: RunConfig) -> Task:
 
 def inspect(task: Task, evaluation: EvalConfig) -> tuple[TaskSpec, TaskSpec]:
     """The task's spec in training, and in evaluation."""
+    if evaluation.video is True:  # The first trial may import MuJoCo, which then picks a back end.
+        back_ends.prepare_if_possible()
     spec = eval_spec = inspect_task(task)
     if evaluation.episodes and (own := task.for_evaluation(evaluation, spec)) != task:
         eval_spec = inspect_task(own)

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from dm_env import specs
 from gymnasium.spaces import Box, Dict, Discrete
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from tests import envs
 
@@ -103,3 +103,8 @@ class Corridor(dm_env.Environment):
 
     def _observe(self):
         return {"place": np.int32(self.t), "senses": (np.ones(2), np.ones(0))}
+
+
+def in_processes(num_envs, shared_memory=True):
+    makers = [partial(envs.Faulty, index, at=12) for index in range(num_envs)]
+    return AsyncVectorEnv(makers, shared_memory=shared_memory)

@@ -17,6 +17,7 @@ from planfleet.common.messages import Bundle
 from planfleet.common.protocols import Compute, Decision, Inputs
 from planfleet.learner.learner import Learner
 from tests.fakes import Fake, FakePolicy, FakeUpdater, make_batch, make_spec
+from tests.mixed import mixed_batch, mixed_call, mixed_spec
 
 SPEC = make_spec(obs=(4,), actions=2)
 META = Compute("meta")
@@ -69,6 +70,19 @@ def test_a_plan_stays_on_its_device(plan):
         decision = policy.act(inputs, policy.initial_state(3), noise, explore=True)
     assert not strays.found
     assert all(tensor.is_meta for tensor in tree_leaves(decision))
+
+
+@pytest.mark.usefixtures("meta")
+@pytest.mark.parametrize("choices", [3, 20])
+def test_images_and_masked_choices_stay_on_their_device(choices):
+    spec, config = mixed_spec(choices), TDMPC2(iterations=1)
+    batch, policy = mixed_batch(spec, "meta"), config.make_policy(spec, META)
+    inputs, noise = mixed_call(batch, policy)
+    updater = config.make_updater(spec, META, seed=0)
+    with Strays() as strays:
+        results = updater.update(batch), policy.act(inputs, policy.initial_state(4), noise, True)
+    assert not strays.found
+    assert all(tensor.is_meta for tensor in tree_leaves(results))
 
 
 @pytest.mark.usefixtures("meta")

@@ -1,5 +1,6 @@
 """Tries one environment out, so that a task that cannot be trained is refused before a run."""
 
+import contextlib
 import math
 import re
 import traceback
@@ -10,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from planfleet.actors.envs import native, spaces
+from planfleet.actors.envs.guard import MAX_FAULTS
 from planfleet.actors.envs.reading import find_mask, read_mask
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.rendering.pictures import Viewer, take_picture
@@ -88,7 +90,7 @@ class _Trial:
 
     def run(self) -> TaskSpec:
         try:
-            mask = self._check("reset", self._env.reset(seed=0), ("observation", "info"))
+            mask = self._check("reset", self._reset(), ("observation", "info"))
             action = self._spec.action
             stored = action.prefer(np.zeros((*self._leading, action.width)), mask)
             results = self._env.step(action.unpack(stored))
@@ -105,6 +107,13 @@ class _Trial:
                     "reset(seed=None, options=None) with 2 results, and step(action) with 5."
                 ) from None
         return self._spec
+
+    def _reset(self) -> Any:
+        """Only a reset that works shows whether there are masks."""
+        for seed in range(MAX_FAULTS - 1):
+            with contextlib.suppress(Exception):
+                return self._env.reset(seed=seed)
+        return self._env.reset(seed=MAX_FAULTS)
 
     def _check(self, method: str, results: Any, form: tuple[str, ...]) -> np.ndarray | None:
         """Returns the mask."""
@@ -160,6 +169,12 @@ def _check_batch(env: native.AnyVectorEnv, task: Task) -> None:
     ]:
         if applies:
             raise InputError(f"{setting} cannot be applied to this VectorEnv. {advice}.")
+    piped = isinstance(own := env.unwrapped, gym.vector.AsyncVectorEnv) and not own.shared_memory
+    if piped and native.autoreset_mode(env) == gym.vector.AutoresetMode.NEXT_STEP:
+        raise InputError(
+            "an AsyncVectorEnv with shared_memory=False may reset once more after reset(), unseen. "
+            'Give it shared memory, or autoreset_mode="SameStep".'
+        )
     if task.takes_count and env.num_envs != _TRIAL_BATCH:
         raise InputError(f"given num_envs={_TRIAL_BATCH}, it made {env.num_envs} environments.")
 

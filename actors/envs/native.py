@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,7 +44,8 @@ class NativeBatch:
     """A fault that cannot be confined to one environment ends the episodes of all."""
 
     def __init__(self, task: Task, spec: TaskSpec, indices: Sequence[int]) -> None:
-        self._env: Any = task.build(indices[0], len(indices))
+        self._build = partial(task.build, indices[0], len(indices))
+        self._env: Any = self._build()
         self._spec, self._limit = spec, task.config.max_steps
         self._mode, self.size = autoreset_mode(self._env), int(self._env.num_envs)
         self._faults = Faults(task.name)
@@ -62,7 +64,7 @@ class NativeBatch:
         except Exception:
             warn_of_drop(self._faults.count())
         success = self._success
-        self._faults.retry(self._start, None)
+        self._faults.retry(self._recover, None)
         return Outcome(before, np.zeros(self.size), none, ~idle, success, ~idle, idle)
 
     def render(self) -> np.ndarray:
@@ -70,6 +72,19 @@ class NativeBatch:
 
     def close(self) -> None:
         self._env.close()
+
+    def _recover(self, seed: int | None) -> None:
+        """A fault may have broken the simulator: `AsyncVectorEnv` ends the worker that raised."""
+        try:
+            self._start(seed)
+        except InputError:
+            raise
+        except Exception:
+            has_workers = isinstance(self._env.unwrapped, AsyncVectorEnv)
+            with contextlib.suppress(Exception):
+                self._env.close(**{"terminate": True} if has_workers else {})
+            self._env = self._build()
+            self._start(seed)
 
     def _start(self, seed: int | None) -> None:
         self.obs = self._read_whole(*self._env.reset(seed=seed))

@@ -1,6 +1,5 @@
 """Finds a task by name and builds one environment of it."""
 
-import contextlib
 import importlib
 import inspect
 import math
@@ -19,7 +18,7 @@ from planfleet.actors.envs import control_suite, manipulation
 from planfleet.actors.envs.dm_adapter import DmEnv, is_dm_env
 from planfleet.actors.envs.parcel import Parcel
 from planfleet.actors.rendering import back_ends, video
-from planfleet.actors.rendering.camera import simplify
+from planfleet.actors.rendering.camera import camera_number, simplify
 from planfleet.common.errors import InputError, nearest
 from planfleet.common.specs import TaskSpec
 
@@ -73,8 +72,7 @@ class Task:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
         if is_import_path(self.name) and self._picture_size:
-            with contextlib.suppress(InputError):  # It may well draw without MuJoCo.
-                back_ends.prepare()
+            back_ends.prepare_if_possible()  # It may well draw without MuJoCo.
         source = self._import() if is_import_path(self.name) else self.registration
         if isinstance(source, EnvSpec):
             env = self._from_registry(source)
@@ -126,10 +124,12 @@ class Task:
             return gym.make(entry, **kwargs | given)
         back_ends.prepare()
         kwargs |= {"width": size, "height": size}
-        if camera is not None:
-            kwargs["camera_name" if isinstance(camera, str) else "camera_id"] = camera
+        if not {"camera_id", "camera_name"} & given.keys():
+            kwargs["camera_name"] = "track"  # Or the robot runs out of the picture.
         env: Any = gym.make(entry, **kwargs | given)
         simplify(env.unwrapped.model, max(env.unwrapped.width, env.unwrapped.height))
+        if camera is not None:
+            env.unwrapped.mujoco_renderer.camera_id = camera_number(env.unwrapped.model, camera)
         return env
 
     def _from_suite(self) -> AnyEnv:

@@ -1,5 +1,6 @@
 """Finds a way for MuJoCo to render here, with or without a display."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -41,3 +42,9 @@ def prepare() -> str:
     # Rendering on a CPU: a small picture is done before its tiles could be handed to threads.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     return name
+
+
+@functools.cache
+def prepare_if_possible() -> None:
+    with contextlib.suppress(InputError):
+        prepare()

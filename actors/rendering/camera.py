@@ -21,6 +21,17 @@ def simplify(model: Any, size: int) -> None:
     model.mat_reflectance[:] = 0
 
 
+def camera_number(model: Any, view: int | str | None) -> int:
+    """By default the first, and -1 for the free one."""
+    names = [model.camera(number).name for number in range(model.ncam)]
+    if view is None:
+        return 0 if names else -1
+    if view in names or view in range(-1, len(names)):
+        return names.index(view) if isinstance(view, str) else view
+    listed = ", ".join(f"{number} or {name}" for number, name in enumerate(names))
+    raise InputError(f"env.camera={view} does not exist. There are: -1, {listed}.")
+
+
 @functools.cache
 def _gl_context() -> Any:
     """One serves a whole process. MuJoCo's own choice is fixed once it has been imported."""
@@ -28,7 +39,7 @@ def _gl_context() -> Any:
 
 
 class Camera:
-    """`view` is a camera's number or name: by default the first, and -1 for the free one."""
+    """`view` is a camera's number or name."""
 
     def __init__(self, size: int, view: int | str | None) -> None:
         self._size, self._view = size, view
@@ -72,18 +83,9 @@ class Camera:
         self._lens, self._options = mujoco.MjvCamera(), mujoco.MjvOption()
         self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
         mujoco.mjv_defaultFreeCamera(model, self._lens)
-        if (number := self._number_in(model)) >= 0:
+        if (number := camera_number(model, self._view)) >= 0:
             self._lens.type, self._lens.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, number
         simplify(model, self._size)
         self._scene = mujoco.MjvScene(model, max(_MAX_GEOMS, 2 * model.ngeom))
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self._model = model
-
-    def _number_in(self, model: Any) -> int:
-        names, view = [model.camera(number).name for number in range(model.ncam)], self._view
-        if view is None:
-            return 0 if names else -1
-        if view in names or view in range(-1, len(names)):
-            return names.index(view) if isinstance(view, str) else view
-        listed = ", ".join(f"{number} or {name}" for number, name in enumerate(names))
-        raise InputError(f"env.camera={view} does not exist. There are: -1, {listed}.")

@@ -15,6 +15,9 @@ PIXELS = "pixels"
 
 def take_picture(env: Any) -> np.ndarray:
     """[height, width, 3] in uint8. That of a batch is its first environment's."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if getattr(renderer, "viewer", None):  # Gymnasium draws into whichever context was made last.
+        env.unwrapped.mujoco_renderer.viewer.make_context_current()
     picture: Any = env.render() if env.render_mode in ("rgb_array", None) else None
     if isinstance(env, gym.vector.VectorEnv) and np.ndim(picture) == 4:
         picture = picture[0]

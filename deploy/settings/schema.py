@@ -83,6 +83,7 @@ class RunConfig(Settings):
     def fixed_values(self) -> dict[str, Any]:
         """The settings that the networks and the stored steps depend on, by key."""
         keys = ["algorithm", "task", "preset", "seed", *(f"env.{key}" for key in _FIXED_IN_ENV)]
+        keys += ["env.camera"] * (self.env.obs != "state")
         keys += [f"{self.algorithm}.{key}" for key in self.method.fixed_keys]
         return {key: operator.attrgetter(key)(self) for key in keys}
 

@@ -73,16 +73,23 @@ def test_an_image_of_any_size_gives_a_latent_from_a_modest_number_of_weights(sid
 
 @pytest.mark.parametrize("part", [*LAYOUTS, image(2, 33, 40, 3, last=True)])
 def test_the_first_layer_on_raw_images_equals_it_on_scaled_planes_with_its_gradients(part):
-    plan = [images.Convolution(4, 5, 3), images.Convolution(4, 3, 2)]
-    net = images.ConvNet(part.model_copy(update={"low": (10,)}), 3, plan)
+    net = images.ConvNet(part, 3, [images.Convolution(4, 5, 3)] * 2)
     net.initialize(torch.Generator().manual_seed(0))
-    stacks = draw(part, 150, 3)
+    layer, stacks, depth = net.layers[0], draw(part, 150, 3), 3 if part.channels_last else 1
     planes = (stacks.movedim(-1, -3) if part.channels_last else stacks).reshape(150, -1, 33, 40)
-    x = (planes.float() - 10) / 245 - 0.5
-    for index, layer in enumerate(net.layers):
-        x = layer(x.relu() if index else x)
+    raw = layer.on_raw(stacks.view(150, -1, 33, 40 * depth), depth, 0.004, -0.6)
     found, expected = (
-        (y, torch.autograd.grad(y.square().mean(), [*net.parameters()]))
-        for y in (net(stacks), x.flatten(1))
+        (y, torch.autograd.grad(y.square().mean(), [*layer.parameters()]))
+        for y in (raw, layer(0.004 * planes - 0.6))
     )
     assert_close(found, expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("convolutions", ["published", "light"])
+@pytest.mark.parametrize("sides", [(20, 10), (15, 15), (19, 19), (84, 84)])
+def test_every_pixel_reaches_the_features(sides, convolutions):
+    part = image(*sides, 3, last=True)
+    net = model_for(part, convolutions=convolutions).encoder.images[0]
+    stacks = draw(part, 8, 3).float().requires_grad_()
+    net(stacks).square().sum().backward()
+    assert stacks.grad.abs().sum(0).all()

@@ -142,3 +142,13 @@ def test_scaled_rewards_are_stored_and_logged_raw():
     assert {value for _, value in logged(run.dir, "train/return")} == {5}
     assert next(planfleet.read_episodes(run.dir))["reward"].tolist() == [1] * 5
     assert not logged(run.dir, "train/success")
+
+
+class Stumbling(Courier):
+    def reset(self, *, seed=None, options=None):
+        assert seed != 0
+        return super().reset(seed=seed)
+
+
+def test_masks_are_found_even_if_the_first_reset_fails():
+    assert planfleet.load(train(task=f"{__name__}:Stumbling").dir)._spec.masked

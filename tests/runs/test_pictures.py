@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import planfleet
 from planfleet.actors.rendering import back_ends
+from planfleet.actors.rendering.pictures import take_picture
 from planfleet.deploy.evaluate import evaluate
 from tests.actors.test_tasks import started, step
 from tests.envs import EPISODE, TIME, Painted
@@ -38,6 +39,16 @@ def test_a_rendered_picture_shows_its_own_environment_and_follows_it(name):
     again.close()
 
 
+def test_gymnasiums_robot_stays_in_view_also_after_another_copy_is_closed():
+    _, envs = started("HalfCheetah-v5", seeds=[1], obs="pixels")
+    started("HalfCheetah-v5", seeds=[1], obs="pixels")[1].close()
+    env = envs._envs.envs[0]._env.unwrapped
+    env.set_state(env.data.qpos + 20 * (np.arange(9) == 0), env.data.qvel)
+    red, _, blue = np.moveaxis(take_picture(env).astype(int), -1, 0)
+    assert (red > blue + 30).sum() > 20
+    envs.close()
+
+
 def test_only_the_last_frame_of_a_step_is_rendered_and_a_state_run_renders_none(monkeypatch):
     monkeypatch.setattr(Painted, "pictures", 0)
     run = train(task="tests.envs:Painted", eval={"episodes": 1})
@@ -47,6 +58,8 @@ def test_only_the_last_frame_of_a_step_is_rendered_and_a_state_run_renders_none(
     run = train(task="tests.envs:Painted", env=env)
     assert Painted.pictures == 2 + 20 + 3  # The check before the run, the steps, and the resets.
     assert "frame_stack: 3" in (run.dir / "config.yaml").read_text()
+    with pytest.raises(planfleet.InputError, match=r"env\.camera cannot change"):
+        planfleet.resume(run.dir, steps=40, env={"camera": 1})
     for episode in planfleet.read_episodes(run.dir):
         obs = episode["obs"]
         assert (obs["pixels"][:, 7, 7, :2] == obs["state"][:, [EPISODE, TIME]]).all()
@@ -77,6 +90,7 @@ def test_a_state_run_is_filmed_on_request_and_eval_saves_an_mp4():
         ({"task": "tests.envs:Constant", "env.obs": "pixels"}, "could not be rendered"),
         ({"task": "tests.envs:Constant", "eval": {"video": True}}, "could not be rendered"),
         ({"task": "cup-catch", "env.obs": "pixels", "env.camera": "top"}, "0 or cam0"),
+        ({"task": "Hopper-v5", "env.obs": "pixels", "env.camera": "trak"}, "0 or track"),
         ({"task": "Pendulum-v1", "env.obs": "pixels", "env.camera": 1}, "chooses its own view"),
         ({"task": "cup-catch", "env.image_size": 32}, "no effect with env.obs=state"),
     ],

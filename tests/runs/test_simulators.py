@@ -82,6 +82,12 @@ def test_a_time_limit_resets_one_environment_of_a_batch_alone(mode):
     assert all(e["obs"][0, TIME] == 0 for e in episodes)
 
 
+@pytest.mark.filterwarnings("ignore:.*ERROR")
+def test_a_batch_that_a_fault_has_broken_is_built_anew():
+    run = train(task="tests.simulators:in_processes", steps=30, actors={"envs": 2})
+    assert (run.summary["dropped_steps"], run.summary["actor_restarts"]) == (2, 0)
+
+
 def test_a_batch_of_a_fixed_size_sets_actors_envs():
     run = train(task="tests.simulators:three", actors={}, eval={"episodes": 5})
     assert "  envs: 3\n" in (run.dir / "config.yaml").read_text()
@@ -95,6 +101,7 @@ def test_a_batch_of_a_fixed_size_sets_actors_envs():
         ("synced", {"env": {"action_repeat": 2}}, "env.action_repeat cannot be applied"),
         ("synced", {"env": {"subprocess": True}}, "env.subprocess cannot be applied"),
         ("synced", {"env": {"obs": "pixels"}}, "env.obs=pixels cannot be applied"),
+        ("in_processes", {"env": {"kwargs": {"shared_memory": False}}}, "shared_memory=False"),
         ("Native", {"env": {"max_steps": 2}}, "env.max_steps cannot be applied"),
     ],
 )

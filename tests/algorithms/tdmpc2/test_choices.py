@@ -10,6 +10,7 @@ from planfleet.algorithms.branches import Branches, gumbel
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.common.protocols import Compute, Inputs
 from tests.fakes import make_batch, make_spec
+from tests.mixed import mixed_batch, mixed_call, mixed_spec
 
 
 @pytest.fixture(autouse=True)
@@ -88,3 +89,17 @@ def test_the_policy_and_the_planner_learn_the_best_choices_and_later_steps_keep_
     z = policy.model.encode({"state": torch.zeros(1, 1, 4)})[:, None]
     _, taken = planner.score(policy.model, z, legal[0] | True, wishes, noise, config, False)
     assert taken[:, 0, 0, 1].tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.usefixtures("as_graphs")
+def test_images_and_masked_choices_are_traced_as_whole_graphs(config, device):
+    spec, results = mixed_spec(3), []
+    for compute in (Compute(device), Compute(device, True)):
+        updater, policy = config.make_updater(spec, compute, 0), config.make_policy(spec, compute)
+        batch = mixed_batch(spec, device)
+        metrics = updater.update(batch)
+        policy.load_weights(updater.weights())
+        inputs, noise = mixed_call(batch, policy)
+        results.append((metrics, policy.act(inputs, policy.initial_state(4), noise, True).action))
+    assert_close(*results, atol=1e-3, rtol=1e-2)
