@@ -6,7 +6,7 @@ import torch
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Weights
 from planfleet.common.normalizer import Normalizer
-from planfleet.common.protocols import Algorithm, Compute, Inputs
+from planfleet.common.protocols import Algorithm, Compute, Inputs, Tensors
 from planfleet.common.specs import MASK, TaskSpec
 from planfleet.common.tensors import to_arrays, to_tensor, to_tensors
 
@@ -16,37 +16,43 @@ class Controller:
 
     def __init__(self, algorithm: Algorithm, spec: TaskSpec, envs: int, compute: Compute) -> None:
         self._spec, self._device = spec, compute.device
-        self._policy = algorithm.make_policy(spec, compute)
-        self._state = self._policy.initial_state(envs)
-        self._noise_shapes = self._policy.noise_shapes(envs)
+        self.policy = algorithm.make_policy(spec, compute)
         self._generator = torch.Generator(compute.device)
-        self._normalizer = Normalizer(spec, compute.device)
+        self.normalizer = Normalizer(spec, compute.device)
+        self.version: int | None = None
+        self.resize(envs)
+
+    def resize(self, envs: int) -> None:
+        """Forgets all that it carries."""
+        spec, self.envs = self._spec, envs
+        self.state = self.policy.initial_state(envs)
         self._frames = {name: part.zeros(envs, spec.frame_stack) for name, part in spec.obs.items()}
         self._previous_action = np.zeros((envs, spec.action.width), np.float32)
-        self.version: int | None = None
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(seed)
 
     def load(self, weights: Weights) -> None:
-        self._policy.load_weights(self._normalizer.load(to_tensors(weights.arrays, "cpu")))
+        self.policy.load_weights(self.normalizer.load(to_tensors(weights.arrays, "cpu")))
         self.version = weights.version
 
-    def act(self, obs: Arrays, is_first: np.ndarray, explore: bool) -> tuple[np.ndarray, Arrays]:
+    def act(
+        self, obs: Arrays, is_first: np.ndarray, explore: bool, noise: Tensors | None = None
+    ) -> tuple[np.ndarray, Arrays]:
         """Takes all of `spec.observed`. Returns the actions' stored form, and their extras."""
         self._observe(obs, is_first)
         device = self._device
         inputs = Inputs(
-            obs=self._normalizer(to_tensors(self._frames, device)),
+            obs=self.normalizer(to_tensors(self._frames, device)),
             is_first=to_tensor(is_first, device),
             previous_action=to_tensor(self._previous_action, device),
             legal=to_tensor(obs[MASK], device) if MASK in obs else None,
         )
-        noise = {
+        noise = noise or {
             name: torch.randn(shape, generator=self._generator, device=device)
-            for name, shape in self._noise_shapes.items()
+            for name, shape in self.policy.noise_shapes(self.envs, explore).items()
         }
-        action, self._state, extras = self._policy.act(inputs, self._state, noise, explore)
+        action, self.state, extras = self.policy.act(inputs, self.state, noise, explore)
         return self._execute(action.cpu().numpy(), obs), to_arrays(extras)
 
     def act_randomly(

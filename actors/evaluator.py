@@ -10,6 +10,7 @@ from planfleet.actors.envs.batch import as_verdict
 from planfleet.actors.envs.opening import open_batch
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.rendering import video
+from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Weights
 from planfleet.common.protocols import Algorithm, Compute
 from planfleet.common.reports import Evaluation, log
@@ -39,6 +40,10 @@ class Evaluator:
         self._controller = Controller(algorithm, spec, self._envs.size, compute)
         self._spec, self._encoder = spec, encoder
         self._films = bool(spec.images) if config.video == "auto" else config.video
+
+    @property
+    def last_obs(self) -> Arrays:
+        return self._envs.obs
 
     def evaluate(self, weights: Weights, seed: int) -> Evaluation:
         *_, evaluation = self.stepwise(weights, seed)

@@ -18,8 +18,10 @@ def mish(x: Tensor) -> Tensor:
     That form takes one exponential and cannot overflow. On a CPU, torch's own kernel costs more
     than the matrix product before it.
     """
-    if torch.compiler.is_compiling():
-        return 2 * x / (1 + torch.sigmoid(-x).square()) - x
+    if torch.compiler.is_compiling():  # With u = 1 - s², in fewest operations.
+        rising = x.sigmoid()
+        u = rising * (2 - rising)
+        return x * u / (2 - u)
     if x.device.type != "cpu":
         return functional.mish(x)
     if x.requires_grad:

@@ -15,7 +15,11 @@ def decode(logits: Tensor) -> Tensor:
     if rows.in_use():
         return _fused("decode", logits, logits.reshape(-1, logits.shape[-1]))
     centres = torch.linspace(-LIMIT, LIMIT, logits.shape[-1], device=logits.device)
-    mean = (logits.softmax(-1) * centres).sum(-1)
+    if torch.compiler.is_exporting():
+        # onnxruntime's sums round equal rows differently, which would break ties at random.
+        mean = (logits.softmax(-1) @ centres[:, None]).squeeze(-1)
+    else:
+        mean = (logits.softmax(-1) * centres).sum(-1)
     return mean.sign() * mean.abs().expm1()
 
 

@@ -79,11 +79,10 @@ class _Layer(nn.Module):
         """
         weight = self.weight.unflatten(1, (-1, depth)).movedim(2, -1).flatten(-2) * scale
         bias = self.bias + offset * self.weight.sum((1, 2, 3))
-        count = _CACHED_VALUES // rows[0].numel() + 1 if rows.is_cpu else len(rows)
+        whole = not rows.is_cpu or torch.compiler.is_exporting()
+        parts = [rows] if whole else rows.split(_CACHED_VALUES // rows[0].numel() + 1)
         strides = (self.stride, self.stride * depth)
-        return torch.cat(
-            [functional.conv2d(some.float(), weight, bias, strides) for some in rows.split(count)]
-        )
+        return torch.cat([functional.conv2d(some.float(), weight, bias, strides) for some in parts])
 
 
 class ConvNet(nn.Module):

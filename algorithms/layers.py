@@ -64,8 +64,9 @@ class Layer(nn.Module):
                 return precision.product(x, weight)
             return self.approximation(x, weight, heads)
         for_x, for_extra = weight.split_with_sizes([x.shape[1], extra.shape[1]], -1)
-        if len(x) != len(extra):
-            own = precision.product(extra, for_extra).unflatten(-2, (len(x), len(extra) // len(x)))
+        count, extras = x.shape[0], extra.shape[0]
+        if count != extras:
+            own = precision.product(extra, for_extra).unflatten(-2, (count, extras // count))
             return own.add_(precision.product(x, for_x).unsqueeze(-2)).flatten(-3, -2)
         if self.approximation is None:
             return precision.product(torch.cat([x, extra], 1), weight)

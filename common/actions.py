@@ -33,17 +33,17 @@ class ActionSpec(ArraySpec):
 
     @property
     def continuous(self) -> int:
-        return len(self._layout.boxes)
+        return len(self.layout.boxes)
 
     @property
     def branches(self) -> tuple[int, ...]:
         """How many choices each has."""
-        return tuple(self._layout.counts.tolist())
+        return tuple(self.layout.counts.tolist())
 
     @property
     def choices(self) -> int:
         """Of all branches together. A mask has this many entries."""
-        return len(self._layout.branch_of)
+        return len(self.layout.branch_of)
 
     @property
     def width(self) -> int:
@@ -54,7 +54,7 @@ class ActionSpec(ArraySpec):
 
         A branch takes the choice with the largest value, so it need not be one-hot.
         """
-        layout, leading = self._layout, action.shape[:-1]
+        layout, leading = self.layout, action.shape[:-1]
         values = layout.middle + layout.radius * action[..., : self.continuous]
         values = np.clip(np.where(layout.whole, values.round(), values), layout.low, layout.high)
         if self.choices:
@@ -67,7 +67,7 @@ class ActionSpec(ArraySpec):
 
     def from_env(self, action: np.ndarray) -> np.ndarray:
         """The inverse of `to_env`. A continuous value whose bounds are equal becomes 0."""
-        layout = self._layout
+        layout = self.layout
         flat = action.reshape(*action.shape[: action.ndim - len(self.shape)], self.size)
         radius = np.where(layout.radius > 0, layout.radius, 1)
         scaled = (flat[..., layout.boxes] - layout.middle) / radius
@@ -89,7 +89,7 @@ class ActionSpec(ArraySpec):
 
     def mend_mask(self, mask: np.ndarray) -> np.ndarray:
         """Allows the first choice of each branch that has none, as Gymnasium's sampling does."""
-        firsts = self._layout.by_branch[:, 0]
+        firsts = self.layout.by_branch[:, 0]
         mask[..., firsts] |= ~np.logical_or.reduceat(mask, firsts, -1)
         return mask
 
@@ -101,11 +101,13 @@ class ActionSpec(ArraySpec):
         return self.to_env(scores)
 
     @cached_property
-    def _layout(self) -> "_Layout":
-        return _Layout(self)
+    def layout(self) -> "Layout":
+        return Layout(self)
 
 
-class _Layout:
+class Layout:
+    """Tables for converting between the forms. `deploy/export/graph.py` does so in torch."""
+
     def __init__(self, spec: ActionSpec) -> None:
         parts = spec.parts or (ActionPart(shape=spec.shape, dtype=spec.dtype),)
         sizes, low, high = [part.size for part in parts], np.array(spec.low), np.array(spec.high)

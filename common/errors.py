@@ -1,11 +1,16 @@
 """The two ways in which a command goes wrong."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """A setting, task or file cannot be used. The message says what to change."""
+
+
+class Mismatch(InputError):
+    """Weights do not fit a model. The message is the end of a sentence."""
 
 
 class RunError(RuntimeError):
@@ -20,3 +25,11 @@ def nearest(given: str, valid: Iterable[str]) -> str:
     """The valid name that is spelled most like the given one."""
     by_lower = {name.lower(): name for name in valid}
     return by_lower[difflib.get_close_matches(given.lower(), by_lower, n=1, cutoff=0)[0]]
+
+
+def require_extra(name: str, purpose: str, *modules: str) -> None:
+    missing = [module for module in modules if importlib.util.find_spec(module) is None]
+    if missing:
+        raise InputError(
+            f"{purpose} needs {', '.join(missing)}. In planfleet's clone: pip install '.[{name}]'"
+        )

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import TaskSpec
+from planfleet.common.tensors import copy_into, split_off
 
 _PREFIX = "normalizer/"
 _LEAST_VARIANCE = 1e-8
@@ -54,10 +55,14 @@ class Normalizer:
 
     def load(self, tensors: Tensors) -> Tensors:
         """Takes its own entries, and returns the others."""
-        own = self.state()
-        for key, tensor in own.items():
-            tensor.copy_(tensors[key])
-        return {key: tensor for key, tensor in tensors.items() if key not in own}
+        own, others = split_off(_PREFIX, tensors)
+        copy_into(self.state(), own)
+        return others
+
+    def undo(self, name: str, scaled: Tensor) -> Tensor:
+        """The raw values of that part which become `scaled`."""
+        own = self._statistics.get(name)
+        return scaled if own is None else own["mean"] + scaled * own["variance"].sqrt()
 
     def _scale(self, values: Tensor, own: Tensors) -> Tensor:
         centred = values.double() - own["mean"]

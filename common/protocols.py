@@ -86,17 +86,24 @@ class Batch(NamedTuple):
 
 
 class Policy(Protocol):
-    """Acts for a batch of environments. The caller holds its state and draws its noise."""
+    """Acts for a batch of environments. The caller holds its state and draws its noise.
 
-    def initial_state(self, envs: int) -> Tensors: ...
+    `act` is exported by tracing, so it must not branch on a tensor's values, or take its `len`.
+    """
 
-    def noise_shapes(self, envs: int) -> dict[str, tuple[int, ...]]:
+    def initial_state(self, envs: int) -> Tensors:
+        """[envs, ...] each. Their values never matter, since each episode starts afresh."""
+
+    def noise_shapes(self, envs: int, explore: bool) -> dict[str, tuple[int, ...]]:
         """The standard normal draws that one call of `act` uses."""
 
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision: ...
 
     def load_weights(self, weights: Tensors) -> None:
-        """Copies the weights in place, so that compiled code and CUDA graphs stay valid."""
+        """Copies the weights in place, so that compiled code and CUDA graphs stay valid.
+
+        Raises `Mismatch` for those of another model.
+        """
 
 
 class Updater(Protocol):
@@ -110,6 +117,9 @@ class Updater(Protocol):
 
     def weights(self) -> Tensors:
         """What `Policy.load_weights` takes."""
+
+    def load_weights(self, weights: Tensors) -> None:
+        """Starts from a trained policy's weights. Call it before the first update."""
 
     def state(self) -> Tensors:
         """Everything needed to go on as if never stopped, random state included."""
@@ -141,6 +151,10 @@ class Algorithm(Settings):
 
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key."""
+        return {}
+
+    def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """What should follow when `acting_keys` change from these settings, by dotted key."""
         return {}
 
     def unused_keys(self) -> dict[str, str]:

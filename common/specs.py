@@ -64,7 +64,9 @@ class TaskSpec(Spec):
     episode_steps: int | None
     """The time limit, where one is known."""
     step_seconds: float | None = None
-    """The simulated time of a step, where it is known."""
+    """How long a video shows a step: `control_seconds`, or else by the rate of rendering."""
+    control_seconds: float | None = None
+    """The time from one decision to the next, where the environment states its own."""
     frame_stack: int = 1
     masked: bool = False
     """Each observation comes with a mask of the legal choices."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from planfleet.common.arrays import Arrays
+from planfleet.common.errors import Mismatch
 
 
 def to_tensor(array: np.ndarray, device: str) -> Tensor:
@@ -21,3 +22,25 @@ def to_tensors(arrays: Mapping[str, np.ndarray], device: str) -> dict[str, Tenso
 def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
     """Always copies, so that later updates leave the result alone."""
     return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+
+
+def copy_into(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> None:
+    """In place. Raises unless the names and the shapes are the same."""
+    for name, tensor in own.items():
+        if name not in given:
+            raise Mismatch(f"it lacks the tensor {name}, of shape {tuple(tensor.shape)}")
+        if given[name].shape != tensor.shape:
+            raise Mismatch(
+                f"its tensor {name} has shape {tuple(given[name].shape)}, "
+                f"where {tuple(tensor.shape)} is needed"
+            )
+    for name in given.keys() - own.keys():
+        raise Mismatch(f"its tensor {name}, of shape {tuple(given[name].shape)}, has no place")
+    for name, tensor in own.items():
+        tensor.copy_(given[name])
+
+
+def split_off(prefix: str, tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], ...]:
+    """Those whose names start with `prefix`, and the others."""
+    chosen = {name: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+    return chosen, {name: tensor for name, tensor in tensors.items() if name not in chosen}

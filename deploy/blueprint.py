@@ -7,6 +7,7 @@ from functools import partial
 from planfleet.actors.actor import Actor
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.evaluator import Evaluator
+from planfleet.common.arrays import Arrays
 from planfleet.common.protocols import Compute
 from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import TaskSpec
@@ -25,6 +26,8 @@ class Blueprint:
     eval_spec: TaskSpec
     """Differs from `spec` in nothing that the networks depend on."""
     placement: Placement
+    start: Arrays | None = None
+    """The weights that `init_from` names, unless a checkpoint has taken their place."""
 
     @property
     def schedule(self) -> Schedule:
@@ -35,6 +38,7 @@ class Blueprint:
             updates_per_step=None if config.updates_per_step == "free" else config.updates_per_step,
             envs_per_actor=config.actors.envs,
             total_envs=config.actors.total_envs,
+            random_warmup=config.init_from is None,
         )
 
     def replay(self) -> Callable[[], ReplayServer]:
@@ -44,7 +48,7 @@ class Blueprint:
 
     def learner(self) -> Callable[[Compute], Learner]:
         seed = derive_seed(self.config.seed, Use.LEARNER)
-        return partial(Learner, self.config.method, self.spec, seed)
+        return partial(Learner, self.config.method, self.spec, seed, start=self.start)
 
     def actor(self, number: int, incarnation: int) -> Callable[[Compute], Actor]:
         """The environment that was inspected has index 0, and the evaluator's come next."""

@@ -1,50 +1,54 @@
 """Evaluates a stored policy in this process."""
 
 import contextlib
-import os
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean, stdev
+from typing import NamedTuple
 
+import numpy as np
+
+from planfleet.actors.controller import Controller
 from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
-from planfleet.actors.envs.tasks import Task, is_import_path
+from planfleet.actors.envs.tasks import Task
 from planfleet.actors.evaluator import Evaluator
 from planfleet.actors.rendering import video
-from planfleet.common.errors import InputError, RunError
+from planfleet.common.arrays import Arrays
+from planfleet.common.errors import InputError, require_extra
+from planfleet.common.latency import Latency
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import Evaluation
+from planfleet.deploy import trained
 from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.placement import place
 from planfleet.deploy.progress import showing_notices
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import Setting
-from planfleet.deploy.store.files import write_atomically
+from planfleet.deploy.store.files import check_writable, write_atomically, writing_to
 from planfleet.deploy.store.policy_file import read_policy
 
 _KEYS = (
-    *("task", "seed", "learner.device", "actors.precision"),
+    *("video", "task", "seed", "learner.device", "actors.precision"),
     *("env.kwargs", "env.action_repeat", "env.max_steps", "env.subprocess", "env.camera"),
     *("eval.episodes", "eval.envs", "eval.max_steps", "eval.kwargs"),
 )
+_TIMED_SECONDS, _TIMED_ACTIONS = 2.0, range(10, 1000)
 
 
-def evaluate(
-    path: Path, overrides: Sequence[Setting], video_file: Path | None = None
-) -> Evaluation:
+class Result(NamedTuple):
+    evaluation: Evaluation
+    latency: Latency
+    """Of actions for one environment, whatever `eval.envs` is."""
+
+
+def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None = None) -> Result:
     encoder = video.gif if video_file is None else _encoder_for(video_file)
     stored = read_policy(path)
-    trained = resolve(stored.settings)
-    allowed = [*_KEYS, *(f"{trained.algorithm}.{key}" for key in trained.method.acting_keys)]
-    for setting in overrides:
-        if setting.key not in allowed:
-            raise setting.error(
-                f"{setting.key} has no effect on eval, which takes video, {', '.join(allowed)}."
-            )
-    if is_import_path(trained.task) and path.is_file() and all(s.key != "task" for s in overrides):
-        raise InputError(
-            f"This policy's task is the code {trained.task}, which a file alone may not run. "
-            f"If you trust it, add task={trained.task}."
-        )
+    overrides = trained.completed(stored, overrides, "eval", _KEYS)
+    trained.check_task_is_trusted(stored, overrides)
     # A run that had evaluation turned off is still evaluated here. Its keywords for evaluation
     # move to `env.kwargs`, so that they give way to whichever of the two is typed.
     kept = [
@@ -65,24 +69,45 @@ def evaluate(
     gpu = config.actors.precision != "int8" and place(config, local_hardware()).learner.setup.gpu
     compute = Compute.at_once("cuda" if gpu else "cpu", config.actors.precision)
     with showing_notices():
+        single = trained.controller(stored, config, compute)
         evaluator = Evaluator(config.method, spec, task, config.eval, compute, encoder)
         with contextlib.closing(evaluator):
             evaluation = evaluator.evaluate(stored.weights, config.seed)
+            obs = {name: rows[:1] for name, rows in evaluator.last_obs.items()}
     if video_file is not None and evaluation.video is not None:
-        try:
+        with writing_to(video_file):
             write_atomically(video_file, evaluation.video)
-        except OSError as error:
-            raise RunError(f"Cannot write {video_file}: {error.strerror}.") from None
-    return evaluation
+    return Result(evaluation, _time_actions(single, obs))
+
+
+def interval(returns: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% confidence interval of the mean. One episode gives none."""
+    from scipy.special import stdtrit
+
+    if len(returns) < 2:
+        return None
+    margin = float(stdtrit(len(returns) - 1, 0.975)) * stdev(returns) / math.sqrt(len(returns))
+    return fmean(returns) - margin, fmean(returns) + margin
+
+
+def _time_actions(controller: Controller, obs: Arrays) -> Latency:
+    """The work does not depend on what is observed. The first action builds and allocates."""
+    controller.act(obs, np.array([True]), explore=False)
+    latency, deadline = Latency(), time.monotonic() + _TIMED_SECONDS
+    for done in range(_TIMED_ACTIONS.stop):
+        if done >= _TIMED_ACTIONS.start and time.monotonic() > deadline:
+            break
+        with latency.timing():
+            controller.act(obs, np.array([False]), explore=False)
+    return latency
 
 
 def _encoder_for(file: Path) -> video.Encoder:
     suffix = file.suffix.lower()
     if suffix not in (".mp4", ".gif"):
         raise InputError(f"video={file} must name an .mp4 or a .gif file.")
-    if file.is_dir() or not os.access(file.parent, os.W_OK) or not file.parent.is_dir():
-        raise InputError(f"video={file} cannot be written. Name a file in a folder that exists.")
+    check_writable(file)
     if suffix == ".gif":
         return video.gif
-    video.check_mp4()
+    require_extra("video", "Writing an MP4 file", "imageio", "imageio_ffmpeg")
     return video.mp4

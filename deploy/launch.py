@@ -4,13 +4,13 @@ import contextlib
 import os
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from planfleet.actors.envs.inspection import check_same_spaces
-from planfleet.common.errors import InputError, RunError
-from planfleet.deploy import preflight, resuming
+from planfleet.common.errors import InputError
+from planfleet.deploy import fine_tuning, preflight, resuming
 from planfleet.deploy.placement import place
 from planfleet.deploy.progress import say, showing_notices
 from planfleet.deploy.runtimes.sites import open_site
@@ -19,6 +19,7 @@ from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.signals import StopRequest
 from planfleet.deploy.store import lock, run_folder
 from planfleet.deploy.store.checkpoint import Checkpoint, Counters
+from planfleet.deploy.store.files import writing_to
 
 Outcome = tuple[Path, dict[str, Any]]
 """A run's folder and summary."""
@@ -32,7 +33,7 @@ def launch(settings: Sequence[Setting]) -> Outcome:
         run_dir = last["run_dir"]
         if isinstance(run_dir, str) and run_folder.holds_run(run_folder.location(run_dir)):
             return resume(run_dir, [setting for setting in settings if setting.key != "run_dir"])
-    started = time.monotonic()
+    started, settings = time.monotonic(), fine_tuning.with_inherited(settings)
     run_folder.check_usable(resolve(settings).run_dir)
     with showing_notices():
         return _run(settings, started)
@@ -71,6 +72,8 @@ def _run(
         hardware = site.hardware()
         config = resolve(settings, hardware.gpus > 0, spec)
         placement = place(config, hardware)
+        restored = checkpoint is not None and checkpoint.manifest.learner is not None
+        start = None if restored else fine_tuning.first_weights(config, spec)
         preflight.warn_of_doubts(config, spec)
         say(
             f"{config.task} with {config.algorithm}, preset {config.preset}: "
@@ -85,20 +88,13 @@ def _run(
         from planfleet.deploy.supervisor import Supervisor
 
         counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
-        crew = Crew(site, Blueprint(config, task, spec, eval_spec, placement), counters, stop)
+        blueprint = Blueprint(config, task, spec, eval_spec, placement, start)
+        crew = Crew(site, blueprint, counters, stop)
         stack.callback(crew.close)
         crew.muster(checkpoint)
 
         folder = folder or stack.enter_context(run_folder.claim(config))
-        with _writing_to(folder):
+        with writing_to(folder):
             run_folder.write_config(folder, config)
             say(f"Watch it with: tensorboard --logdir {shlex.quote(str(folder))}")
             return folder, Supervisor(crew, folder, checkpoint, stop, started).run()
-
-
-@contextlib.contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(f"Cannot write to {folder}: {error}") from error

@@ -10,6 +10,7 @@ from planfleet.common.errors import InputError
 from planfleet.common.protocols import Setup
 from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
+from planfleet.deploy.fine_tuning import with_inherited
 from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
@@ -47,6 +48,7 @@ class Inspector:
 
 def resolve_here(settings: Sequence[Setting]) -> RunConfig:
     """The settings that a run on this machine would have. Without a task, some stay `auto`."""
+    settings = with_inherited(settings)
     draft = resolve(settings)
     spec = inspect(find_task(draft), draft.eval)[0] if draft.task else None
     return resolve(settings, local_hardware().gpus > 0, spec)

@@ -21,10 +21,20 @@ _MAX_SKIPPED = 100
 
 
 class Learner:
-    def __init__(self, algorithm: Algorithm, spec: TaskSpec, seed: int, compute: Compute) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        spec: TaskSpec,
+        seed: int,
+        compute: Compute,
+        start: Arrays | None = None,
+    ) -> None:
+        """`start` is a trained policy's weights."""
         self._spec, self._device = spec, compute.device
         self._updater = algorithm.make_updater(spec, compute, seed)
         self._normalizer = Normalizer(spec, compute.device)
+        if start is not None:
+            self._updater.load_weights(self._normalizer.load(to_tensors(start, "cpu")))
         self._batches: deque[Batch] = deque()
         self._metrics: list[Tensors] = []
         self._skipped_in_a_row = 0

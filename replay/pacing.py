@@ -14,6 +14,8 @@ class Schedule:
     """None turns pacing off."""
     envs_per_actor: int
     total_envs: int
+    random_warmup: bool = True
+    """Otherwise the policy acts from the first step."""
 
     @property
     def chunk_steps(self) -> int:
@@ -74,7 +76,7 @@ class Pacer:
         needed = math.ceil((goal - self._promised) / schedule.envs_per_actor)
         steps = min(schedule.chunk_steps, needed)
         self._in_flight[actor] = steps * schedule.envs_per_actor
-        return Permit(steps, random=not self._warm)
+        return Permit(steps, random=schedule.random_warmup and not self._warm)
 
     def release(self, actor: int) -> None:
         """Ends an actor's permit. Steps that it did not deliver can be promised again."""

@@ -25,7 +25,7 @@ class FakePolicy:
     def initial_state(self, envs):
         return {"t": torch.zeros(envs)}
 
-    def noise_shapes(self, envs):
+    def noise_shapes(self, envs, explore):
         return {"unused": (envs,)}
 
     def act(self, inputs, state, noise, explore):
@@ -69,6 +69,9 @@ class FakeUpdater:
 
     def weights(self):
         return {"version": self.version}
+
+    def load_weights(self, weights):
+        self.version.copy_(weights["version"])
 
     def state(self):
         gpu = torch.tensor(int(self.gpus))

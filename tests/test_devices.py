@@ -65,7 +65,7 @@ def test_a_plan_stays_on_its_device(plan):
         policy.load_weights(weights | {"task_terminates": torch.tensor(True)})
     with torch.device("meta"):
         inputs = Inputs({"state": torch.ones(3, 1, 4)}, torch.ones(3, dtype=bool), torch.ones(3, 2))
-        noise = {name: torch.ones(shape) for name, shape in policy.noise_shapes(3).items()}
+        noise = {name: torch.ones(shape) for name, shape in policy.noise_shapes(3, True).items()}
     with Strays() as strays:
         decision = policy.act(inputs, policy.initial_state(3), noise, explore=True)
     assert not strays.found

@@ -75,11 +75,13 @@ class _Trial:
         self._leading = (env.num_envs,) if batched else ()
         self._viewer = Viewer(env, config)
         seen = getattr(env, "single_observation_space", None) if batched else self._viewer.space
+        dt, fps = _attribute(env, "dt"), env.metadata.get("render_fps")
         self._spec = TaskSpec(
             obs=spaces.obs_specs(seen, config),
             action=spaces.action_spec(getattr(env, "single_" * batched + "action_space", None)),
             episode_steps=_episode_steps(env, task),
-            step_seconds=_step_seconds(env, task),
+            step_seconds=_step_seconds(task, dt, isinstance(fps, int | float) and fps and 1 / fps),
+            control_seconds=_step_seconds(task, dt),
             frame_stack=config.frame_stack,
             running_statistics=config.normalize is True,
             reward_scale=config.reward_scale,
@@ -203,11 +205,11 @@ def _episode_steps(env: Any, task: Task) -> int | None:
     return wanted or own
 
 
-def _step_seconds(env: Any, task: Task) -> float | None:
-    rate = env.metadata.get("render_fps")
-    for seconds in (_attribute(env, "dt"), isinstance(rate, int | float) and rate and 1 / rate):
-        if isinstance(seconds, float) and 0 < seconds < math.inf:
-            return seconds * task.config.action_repeat
+def _step_seconds(task: Task, *frame_seconds: Any) -> float | None:
+    """From the first of these that is a duration."""
+    for seconds in frame_seconds:
+        if isinstance(seconds, float | np.floating) and 0 < seconds < math.inf:
+            return float(seconds) * task.config.action_repeat
     return None
 
 

@@ -1,6 +1,5 @@
 """One episode as a video: a GIF for TensorBoard, or an MP4 file."""
 
-import importlib.util
 import io
 from collections.abc import Callable, Sequence
 
@@ -8,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from planfleet.common.arrays import Arrays
-from planfleet.common.errors import InputError
 from planfleet.common.specs import ObsSpec, TaskSpec
 
 SIZE = 256
@@ -52,11 +50,6 @@ def gif(frames: Sequence[Image.Image], seconds: float) -> bytes:
     file, duration = io.BytesIO(), min(round(1000 * seconds * stride), 1000)
     first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
     return file.getvalue()
-
-
-def check_mp4() -> None:
-    if not all(map(importlib.util.find_spec, ("imageio", "imageio_ffmpeg"))):
-        raise InputError("Writing an MP4 file needs the video extra: pip install 'imageio[ffmpeg]'")
 
 
 def mp4(frames: Sequence[Image.Image], seconds: float) -> bytes:

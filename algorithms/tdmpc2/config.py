@@ -175,6 +175,16 @@ class TDMPC2(Algorithm):
             "tdmpc2.iterations": 8 if spec.action.size >= 20 else 6,
         }
 
+    def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The elites and the policy's candidates keep their shares of the candidates."""
+        count = changes.get("tdmpc2.candidates")
+        if not isinstance(count, int) or count < 1:
+            return {}
+        return {
+            f"tdmpc2.{key}": -(-getattr(self, key) * count // self.candidates)
+            for key in ("elites", "policy_candidates")
+        }
+
     def unused_keys(self) -> dict[str, str]:
         return {} if self.plan else {f"tdmpc2.{key}": "tdmpc2.plan=false" for key in _PLANNER_KEYS}
 

@@ -15,6 +15,8 @@ from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import TaskSpec
 
+TARGET_Q = "target_q."
+"""Imported weights also hold the target Q, under this prefix. Only fine-tuning reads it."""
 _CONVOLUTIONS = {
     "published": [Convolution(32, *own) for own in [(7, 2), (5, 2), (3, 2), (3, 1)]],
     "light": [Convolution(16, 4, 4), Convolution(32, 4, 2), Convolution(32, 3, 2)],

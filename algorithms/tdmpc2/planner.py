@@ -23,7 +23,6 @@ def noise_shapes(config: TDMPC2, envs: int, actions: int) -> dict[str, tuple[int
         "last_action": (config.iterations, envs, config.candidates, actions),
         "heads": (config.iterations, config.q_heads),
         "elite": (envs,),
-        "explore": (envs, actions),
     }
 
 
@@ -108,10 +107,18 @@ def refine(
 
 def choose_elites(candidates: Tensor, scores: Tensor, config: TDMPC2) -> tuple[Tensor, Tensor]:
     """The best sequences and their weights [envs, elites]. A score that is NaN counts as worst."""
-    best, index = torch.where(scores.isnan(), -1e30, scores).topk(config.elites)
+    best, index = _highest(torch.where(scores.isnan(), -1e30, scores), config.elites)
     horizon, _, _, actions = candidates.shape
     elites = candidates.gather(2, index[None, :, :, None].expand(horizon, -1, -1, actions))
     return elites, (config.temperature * best).softmax(-1)
+
+
+def _highest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Of equal scores the first wins. ONNX's TopK promises that, and torch's does not."""
+    if torch.compiler.is_exporting():
+        return scores.topk(count)
+    best, index = scores.sort(descending=True, stable=True)
+    return best[:, :count], index[:, :count]
 
 
 def draw(options: Tensor, weights: Tensor, noise: Tensor) -> Tensor:

@@ -7,9 +7,10 @@ from planfleet.algorithms import precision
 from planfleet.algorithms.compiling import begin_step, compiled
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2
-from planfleet.algorithms.tdmpc2.model import WorldModel
+from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
 from planfleet.common.protocols import Compute, Decision, Inputs, Tensors
 from planfleet.common.specs import TaskSpec
+from planfleet.common.tensors import copy_into, split_off
 
 
 class TDMPC2Policy:
@@ -32,20 +33,21 @@ class TDMPC2Policy:
             return {}
         return {"mean": torch.zeros(envs, self._config.horizon, self._actions, device=self._device)}
 
-    def noise_shapes(self, envs: int) -> dict[str, tuple[int, ...]]:
-        if not self._config.plan:
-            return {"explore": (envs, self._actions)}
-        return planner.noise_shapes(self._config, envs, self._actions)
+    def noise_shapes(self, envs: int, explore: bool) -> dict[str, tuple[int, ...]]:
+        config, actions = self._config, self._actions
+        shapes = planner.noise_shapes(config, envs, actions) if config.plan else {}
+        return shapes | {"explore": (envs, actions)} if explore else shapes
 
     def load_weights(self, weights: Tensors) -> None:
-        self.model.load_state_dict(weights)
+        copy_into(self.model.state_dict(), split_off(TARGET_Q, weights)[1])
         self.model.approximate(self._precision)
         self._terminates = bool(weights["task_terminates"])
 
     @torch.no_grad()
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
         begin_step()
-        jitter = noise["explore"] if explore else torch.zeros_like(noise["explore"])
+        zero = torch.zeros(inputs.is_first.shape[0], self._actions, device=self._device)
+        jitter = noise["explore"] if explore else zero
         if not self._config.plan:
             return Decision(self._react(self.model, inputs.obs, inputs.legal, jitter), {}, {})
         previous = torch.where(inputs.is_first[:, None, None], 0.0, state["mean"])

@@ -11,9 +11,10 @@ from planfleet.algorithms.images import random_shift
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
-from planfleet.algorithms.tdmpc2.model import WorldModel
+from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
+from planfleet.common.tensors import copy_into, split_off
 
 
 class TDMPC2Updater:
@@ -24,6 +25,7 @@ class TDMPC2Updater:
             self.model = WorldModel(config, spec)
             self.q_scale = torch.ones(())
         self.model.initialize(self._generator)
+        self._terminates = False
         self.target_q = copy.deepcopy(self.model.q).requires_grad_(False)
 
         self._model_adam = ClippedAdam(
@@ -54,9 +56,11 @@ class TDMPC2Updater:
         """The update that the given noise determines."""
         begin_step()
         config, model = self._config, self.model
-        model.task_terminates.fill_(batch.task_terminates)
+        self._terminates |= batch.task_terminates  # A head that came trained stays in training.
+        model.task_terminates.fill_(self._terminates)
+        batch = batch._replace(task_terminates=self._terminates)
 
-        loss, z, terms = self._model_loss[batch.task_terminates](
+        loss, z, terms = self._model_loss[self._terminates](
             model, self.target_q, batch, model_noise, config
         )
         metrics = {f"loss/{name}": term.clone() for name, term in terms.items()}
@@ -79,6 +83,13 @@ class TDMPC2Updater:
     def weights(self) -> Tensors:
         return self.model.state_dict()
 
+    def load_weights(self, weights: Tensors) -> None:
+        target, own = split_off(TARGET_Q, weights)
+        copy_into(self.model.state_dict(), own)
+        target = target or self.model.q.state_dict(prefix=TARGET_Q)
+        copy_into(self.target_q.state_dict(prefix=TARGET_Q), target)
+        self._terminates = bool(self.model.task_terminates)
+
     def state(self) -> Tensors:
         moments = self._model_adam.state() | self._policy_adam.state()
         return {
@@ -95,6 +106,7 @@ class TDMPC2Updater:
 
         self.model.load_state_dict(under("model/"))
         self.target_q.load_state_dict(under("target_q/"))
+        self._terminates = bool(self.model.task_terminates)
         self._model_adam.load_state(under("adam/"))
         self._policy_adam.load_state(under("adam/"))
         self.q_scale = state["q_scale"].to(self._device)

@@ -71,7 +71,7 @@ def read_text(path: Path) -> str:
         # Text copied from a web page has non-breaking spaces, which YAML would read as letters.
         return _AROUND_KEY.sub(lambda match: match[0].replace("\xa0", " "), text)
     except OSError as error:
-        raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None

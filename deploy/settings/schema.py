@@ -14,7 +14,7 @@ from planfleet.common.settings import DERIVED, Settings, fields_by_key
 from planfleet.learner.config import LearnerConfig
 from planfleet.replay.config import ReplayConfig
 
-_FIXED_IN_ENV = (
+FIXED_IN_ENV = (
     *("action_repeat", "obs", "image_size", "keys", "frame_stack"),
     *("normalize", "obs_mean", "obs_std", "reward_scale", "reward_clip"),
 )
@@ -59,6 +59,8 @@ class RunConfig(Settings):
     """The run's folder. By default a new one under `runs/`."""
     resume: Literal["auto"] | None = None
     """`auto`: start the run in `run_dir`, go on with it, or do nothing if it has finished."""
+    init_from: str | None = None
+    """A run folder or a policy file to fine-tune. Its settings become the defaults."""
     runtime: Literal["ray", "inline"] = "ray"
     """`inline` runs every role in turn in one process, and on a CPU repeats bit for bit."""
     compile: CompileMode = "auto"
@@ -82,7 +84,8 @@ class RunConfig(Settings):
 
     def fixed_values(self) -> dict[str, Any]:
         """The settings that the networks and the stored steps depend on, by key."""
-        keys = ["algorithm", "task", "preset", "seed", *(f"env.{key}" for key in _FIXED_IN_ENV)]
+        keys = ["algorithm", "task", "preset", "seed", "init_from"]
+        keys += [f"env.{key}" for key in FIXED_IN_ENV]
         keys += ["env.camera"] * (self.env.obs != "state")
         keys += [f"{self.algorithm}.{key}" for key in self.method.fixed_keys]
         return {key: operator.attrgetter(key)(self) for key in keys}

@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from planfleet.common.errors import InputError
+from planfleet.common.errors import InputError, RunError
 
 
 class Damaged(InputError):
@@ -16,6 +17,24 @@ class Damaged(InputError):
 def user_path(path: str | os.PathLike[str]) -> Path:
     """A shell leaves `~` alone after `key=`. Unlike `Path.expanduser`, this never raises."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def check_writable(path: Path) -> None:
+    """For a file that the user named, before the work that it is to hold."""
+    try:
+        usable = not path.is_dir() and path.parent.is_dir() and os.access(path.parent, os.W_OK)
+    except OSError:
+        usable = False
+    if not usable:
+        raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
+
+
+@contextlib.contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write to {path}: {error}") from error
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:

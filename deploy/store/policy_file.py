@@ -1,24 +1,29 @@
 """`policy.safetensors`: weights, with all that is needed to act with them and to evaluate them."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 import safetensors
 import safetensors.numpy
+from pydantic import ValidationError
 
 from planfleet.common.errors import InputError
 from planfleet.common.messages import Weights
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting, from_mapping
-from planfleet.deploy.store.files import read_stamped, stamp, write_atomically
+from planfleet.deploy.store.files import Damaged, read_stamped, stamp, write_atomically
 
 NAME = "policy.safetensors"
 BEST = "best_policy.safetensors"
 VERSION = 1
+_BAD_HEADER = (KeyError, TypeError, AttributeError, ValidationError)
 
 
 class StoredPolicy(NamedTuple):
+    path: Path
+    """As it was given: a run folder or a file."""
     settings: list[Setting]
     spec: TaskSpec
     weights: Weights
@@ -39,11 +44,10 @@ def write_policy(
     write_atomically(path, safetensors.numpy.save(weights.arrays, metadata))
 
 
-def read_policy(path: Path) -> StoredPolicy:
+def read_policy(given: Path) -> StoredPolicy:
     """Takes a run folder or a policy file."""
-    if path.is_dir():
-        path = path / NAME
-    if not path.is_file():
+    path = given / NAME if os.path.isdir(given) else given  # noqa: PTH112 (never raises)
+    if not os.path.isfile(path):  # noqa: PTH113
         raise InputError(f"{path} does not exist. Give a run folder or its {NAME}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -51,11 +55,13 @@ def read_policy(path: Path) -> StoredPolicy:
                 (file.metadata() or {}).get("planfleet", ""), "policy", VERSION, path
             )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(f"{path} is damaged, or is not a planfleet policy ({error}).") from None
-    return StoredPolicy(
-        settings=from_mapping(header["settings"], origin=str(path)),
-        spec=TaskSpec.model_validate(header["spec"]),
-        weights=Weights(header["updates"], arrays),
-        eval_return=header["eval_return"],
-    )
+        return StoredPolicy(
+            given,
+            settings=from_mapping(header["settings"], origin=str(path)),
+            spec=TaskSpec.model_validate(header["spec"]),
+            weights=Weights(header["updates"], arrays),
+            eval_return=header["eval_return"],
+        )
+    except (safetensors.SafetensorError, OSError, *_BAD_HEADER) as error:
+        hint = " For the TD-MPC2 authors' files, use import-tdmpc2." * (path.suffix == ".pt")
+        raise Damaged(f"{path} is damaged, or is not a planfleet policy ({error}).{hint}") from None

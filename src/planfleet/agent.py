@@ -7,59 +7,121 @@ import numpy as np
 import torch
 
 from planfleet.actors.controller import Controller
-from planfleet.actors.envs.reading import find_mask, read_moment
+from planfleet.actors.envs.native import row
+from planfleet.actors.envs.reading import find_mask, read_mask, read_moment
+from planfleet.common import nests
+from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError
+from planfleet.common.latency import Latency
 from planfleet.common.protocols import Compute
-from planfleet.common.specs import TaskSpec
-from planfleet.deploy.settings.resolve import resolve
+from planfleet.common.specs import MASK, TaskSpec
+from planfleet.deploy import trained
+from planfleet.deploy.settings.sources import from_mapping
 from planfleet.deploy.store.files import user_path
 from planfleet.deploy.store.policy_file import read_policy
 
 
 class Agent:
-    """Acts in one environment, without exploration. `planfleet.load` makes one."""
+    """Acts in one environment or a batch, without exploration. `planfleet.load` makes one."""
 
     def __init__(self, controller: Controller, spec: TaskSpec) -> None:
-        self._controller, self._spec = controller, spec
-        self._is_first = True
+        self._controller, self._spec, self._latency = controller, spec, Latency()
+        self._is_first: np.ndarray | None = None
+        """None after a reset of all, when the next batch may have any size."""
 
-    def reset(self) -> None:
-        """Call at the start of each episode: it forgets the last plan and the stacked frames."""
-        self._is_first = True
+    def reset(self, which: Any = None) -> None:
+        """Call at the start of each episode: it forgets the last plan and the stacked frames.
+
+        For a batch, `which` has a boolean for each environment. By default all start afresh.
+        """
+        if which is None:
+            self._is_first = None
+        elif self._is_first is not None:
+            flags = np.atleast_1d(which)
+            if flags.dtype != bool or flags.shape != self._is_first.shape:
+                raise InputError(
+                    f"reset takes {len(self._is_first)} booleans, one for each environment, "
+                    f"not {flags.dtype} of shape {flags.shape}."
+                )
+            self._is_first |= flags
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
-        """The action for one observation, both in the environment's own forms and units.
+        """The action for an observation, both in the environment's own forms and units.
 
+        A batch has one more dimension in front of each part, as in Gymnasium's vector environments.
         `action_mask` is for a task that gives its masks in `info`.
         """
-        mask = find_mask({"action_mask": action_mask}, obs)
-        if self._spec.masked and mask is None:
+        with self._latency.timing():
+            mask = self._mask(obs, action_mask)
+            try:
+                size = self._batch_size(obs)
+                batch = self._read(obs, mask, size)
+            except (TypeError, ValueError, IndexError) as error:
+                raise InputError(f"Cannot act: {error}.") from None
+            is_first = self._starting(size or 1)
+            with torch.autocast("cpu", enabled=False):  # That is for the caller's own networks.
+                action, _ = self._controller.act(batch, is_first, explore=False)
+            self._is_first = np.zeros_like(is_first)
+            return self._spec.action.unpack(action if size else action[0, ...])
+
+    def latency(self) -> dict[str, float]:
+        """`median_ms` and `p99_ms` of the latest 10,000 calls of `act`, which `calls` counts."""
+        return self._latency.summary()
+
+    def _mask(self, obs: Any, given: Any) -> Any:
+        if not self._spec.masked:
+            if given is not None:
+                raise InputError("This policy was trained without action masks, so it takes none.")
+            return None
+        if (mask := find_mask({"action_mask": given}, obs)) is None:
             raise InputError(
                 'This task masks its actions. Call act(obs, action_mask=info["action_mask"]).'
             )
-        if action_mask is not None and not self._spec.masked:
-            raise InputError("This policy was trained without action masks, and cannot take one.")
+        return mask
+
+    def _batch_size(self, obs: Any) -> int | None:
+        """None for a single observation, and for one whose fault reading it will name."""
+        part = next(iter(self._spec.obs.values()))
         try:
-            arrays = read_moment(self._spec, obs, mask if self._spec.masked else None)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"Cannot act: {error}.") from None
-        batch = {name: array[None] for name, array in arrays.items()}
-        with torch.autocast("cpu", enabled=False):  # The caller's choice is for its own networks.
-            action, _ = self._controller.act(batch, np.array([self._is_first]), explore=False)
-        self._is_first = False
-        return self._spec.action.unpack(action[0, ...])
+            shape = np.shape(nests.pick(obs, part.place))
+        except (LookupError, TypeError):
+            return None
+        return shape[0] or None if len(shape) == len(part.shape) + 1 else None
+
+    def _read(self, obs: Any, mask: Any, size: int | None) -> Arrays:
+        spec = self._spec
+        if size is None:
+            return {name: array[None] for name, array in read_moment(spec, obs, mask).items()}
+        batch = spec.split_obs(obs, (size,))
+        if spec.masked:
+            batch[MASK] = np.stack([read_mask(spec, row(mask, env))[MASK] for env in range(size)])
+        return batch
+
+    def _starting(self, envs: int) -> np.ndarray:
+        if self._is_first is None:
+            self._controller.resize(envs)
+            return np.ones(envs, bool)
+        if len(self._is_first) != envs:
+            raise InputError(
+                f"The agent is acting in {len(self._is_first)} environments, and got {envs} "
+                "observations. Call reset() before their number changes."
+            )
+        return self._is_first
 
 
-def load(path: str | os.PathLike[str], *, device: str = "cpu", seed: int = 0) -> Agent:
+def load(
+    path: str | os.PathLike[str], *, device: str = "cpu", seed: int = 0, **settings: Any
+) -> Agent:
     """The agent of a run folder or a policy file. It starts no Ray and builds no environment.
 
-    `seed` seeds the planner's noise.
+        planfleet.load("runs/walker", tdmpc2={"candidates": 16, "iterations": 1})
+
+    `seed` seeds the planner's noise, and `settings` change how it plans.
     """
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise InputError(f"device={device!r} needs a GPU, and torch finds none that it can use.")
     stored = read_policy(user_path(path))
-    compute = Compute.at_once(device)
-    controller = Controller(resolve(stored.settings).method, stored.spec, 1, compute)
-    controller.load(stored.weights)
+    config = trained.acting_config(stored, from_mapping(settings), "load")
+    controller = trained.controller(stored, config, Compute.at_once(device))
     controller.seed(seed)
     return Agent(controller, stored.spec)

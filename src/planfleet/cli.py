@@ -9,8 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from statistics import pstdev
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -25,6 +24,7 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
 ]
 RunDir = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+PolicyPath = Annotated[Path, typer.Argument(help="A run folder or a policy file.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -128,7 +128,7 @@ def tasks() -> None:
 
 @app.command("eval")
 def evaluate(
-    path: Annotated[Path, typer.Argument(help="A run folder or a policy file.")],
+    path: PolicyPath,
     words: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -141,17 +141,69 @@ def evaluate(
     settings = from_command_line([word for word in words or [] if word not in videos])
     video = user_path(videos[-1].removeprefix("video=")) if videos else None
     with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
-        result = evaluate.evaluate(path, settings, video)
+        result, latency = evaluate.evaluate(path, settings, video)
     mean, returns, rate = result.mean_return, result.returns, result.success_rate
+    interval, times = evaluate.interval(returns), latency.summary()
     if as_json:
         found = {"mean_return": mean, "returns": returns, "lengths": result.lengths}
-        print(json.dumps(found | {"success_rate": rate}))
-    else:
-        print(
-            f"mean return {mean:.2f} over {len(returns)} episodes "
-            f"(std {pstdev(returns):.2f}, min {min(returns):.2f}, max {max(returns):.2f})"
-            + ("" if rate is None else f", success rate {rate:.0%}")
+        print(json.dumps(found | {"interval": interval, "success_rate": rate, "latency": times}))
+        return
+    print(
+        f"mean return {mean:.2f} over {len(returns)} episodes ("
+        + ("95% interval {:.2f} to {:.2f}; ".format(*interval) if interval else "")
+        + f"min {min(returns):.2f}, max {max(returns):.2f})"
+        + ("" if rate is None else f", success rate {rate:.0%}")
+    )
+    print(
+        "one action takes {median_ms:.2f} ms, and {p99_ms:.2f} ms at the 99th percentile".format(
+            **times
         )
+    )
+
+
+@app.command()
+def export(
+    path: PolicyPath,
+    out: Annotated[Path, typer.Argument(metavar="OUT.onnx", show_default=False)],
+    words: Overrides = None,
+) -> None:
+    """Write a policy, planner and all, as one ONNX file. tdmpc2.plan=false gives the bare one."""
+    from planfleet.deploy.export.command import export
+    from planfleet.deploy.settings.sources import from_command_line
+
+    print(export(path, out, from_command_line(words or [])))
+
+
+@app.command("import-tdmpc2")
+def import_tdmpc2(
+    file: Annotated[Path, typer.Argument(metavar="FILE.pt", show_default=False)],
+    out: Annotated[Path, typer.Argument(help="The policy file to write.", show_default=False)],
+    words: Annotated[list[str] | None, typer.Argument(metavar="task=TASK [KEY=VALUE]...")] = None,
+) -> None:
+    """Make a policy file of a checkpoint that the TD-MPC2 authors' code wrote."""
+    from planfleet.deploy.importing import import_tdmpc2
+    from planfleet.deploy.settings.sources import from_command_line
+
+    print(import_tdmpc2(file, out, from_command_line(words or [])))
+
+
+@app.command()
+def plot(
+    run_dirs: Annotated[
+        list[Path], typer.Argument(metavar="RUN_DIR...", help="Runs, or folders that hold runs.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.png", help="A .png, .pdf or .svg file.")],
+    x: Annotated[Literal["steps", "frames", "seconds"], typer.Option(help="The x axis.")] = "steps",
+    tag: Annotated[str, typer.Option(help="The metric on the y axis.")] = "eval/return",
+    reference: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Other methods' curves.")
+    ] = None,
+) -> None:
+    """Plot the return of runs. Those that differ only in their seed share a line and a band."""
+    from planfleet.deploy.plots.figure import plot
+
+    plot(run_dirs, out, x, tag, reference)
+    print(f"Wrote {out}")
 
 
 def main() -> None:

@@ -80,7 +80,7 @@ def test_a_bad_file_is_refused_with_its_key_and_line(text, message):
         ("preset=smal", "Did you mean small"),
         ("algorithm=tdmpc", "Did you mean tdmpc2"),
         ("walker-walk", "Did you mean task=walker-walk"),
-        ("missing.yaml", "Cannot read the settings file missing.yaml"),
+        ("missing.yaml", "Cannot read missing.yaml"),
         ("seed=1 steps", "write key=value"),
         ("steps=!!int", "cannot read the value"),
         ("steps=0", "greater than 0"),

@@ -56,7 +56,7 @@ def test_a_loaded_agent_has_learned_the_task_in_the_environments_units(run):
 
 def test_a_policy_evaluated_in_int8_scores_nearly_the_same(run):
     exact, rounded = (
-        evaluate(run.dir, from_command_line([f"actors.precision={name}"])).mean_return
+        evaluate(run.dir, from_command_line([f"actors.precision={name}"])).evaluation.mean_return
         for name in ("float32", "int8")
     )
     assert rounded != exact
@@ -86,7 +86,7 @@ def test_an_agent_carries_its_state_until_it_is_reset():
         if step == 3:
             agent.reset()
         agent.act(np.zeros(5))
-        clocks.append(agent._controller._state["t"].item())
+        clocks.append(agent._controller.state["t"].item())
     assert clocks == [0, 1, 2, 0, 1]
 
 
@@ -147,7 +147,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(terminate, value):
         learner={"device": "cpu"},
         tdmpc2=method,
     )
-    model = planfleet.load(run.dir)._controller._policy.model
+    model = planfleet.load(run.dir)._controller.policy.model
     z = model.encode({"state": torch.zeros(1, 1, 1)})
     learned = bins.decode(model.q(torch.cat([z, torch.zeros(1, 1)], -1)))
     assert learned.mean().item() == pytest.approx(value, rel=0.1)
@@ -176,7 +176,7 @@ def test_typed_keywords_win_over_those_that_the_run_evaluated_with():
     kwargs = {"env.kwargs": {"length": 2}, "eval.kwargs": {"length": 3}}
     run = train(task="tests.envs:Constant", steps=8, **kwargs)
     for words, length in [([], 3), (["env.kwargs.length=4"], 4), (["eval.kwargs.length=6"], 6)]:
-        assert evaluate(run.dir, from_command_line(words)).lengths == [length] * 2
+        assert evaluate(run.dir, from_command_line(words)).evaluation.lengths == [length] * 2
 
 
 def test_a_run_is_never_overwritten(copied):

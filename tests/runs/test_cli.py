@@ -63,6 +63,8 @@ def test_eval_prints_json_alone_and_takes_overrides(trained, monkeypatch):
     )
     assert len(result["returns"]) == 3
     assert result["mean_return"] == pytest.approx(sum(result["returns"]) / 3)
+    assert result["interval"][0] < result["mean_return"] < result["interval"][1]
+    assert 0 < result["latency"]["median_ms"] <= result["latency"]["p99_ms"]
     assert (
         "over 10 episodes"
         in planfleet("eval", run / "policy.safetensors", "task=robot:make").stdout

@@ -19,3 +19,19 @@ pytestmark = pytest.mark.learning
 def test_the_default_settings_solve(task, goal, steps, actors):
     run = planfleet.train(task=task, steps=steps, stop_at_return=goal, actors=actors, seed=1)
     assert run.summary["eval_return"] >= goal
+
+
+@pytest.mark.parametrize(
+    ("task", "goal", "env"),
+    [
+        ("CartPole-v1", 475, {}),
+        ("examples.brake:Brake", 17, {"frame_stack": 2}),
+        ("examples.beacon:Beacon", 16, {}),
+        ("examples.courier:Courier", 1.9, {}),
+        ("cartpole-balance", 700, {"obs": "pixels"}),
+    ],
+)
+def test_images_and_choices_are_learned_with_no_illegal_action(task, goal, env):
+    run = planfleet.train(task=task, env=env, stop_at_return=goal, seed=1)
+    assert run.summary["eval_return"] >= goal
+    assert run.summary["dropped_steps"] == 0

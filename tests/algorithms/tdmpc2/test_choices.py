@@ -31,7 +31,7 @@ def call(policy, spec, legal, explore):
         torch.zeros(envs, spec.action.width),
         legal,
     )
-    noise = {name: torch.randn(shape) for name, shape in policy.noise_shapes(envs).items()}
+    noise = {name: torch.randn(shape) for name, shape in policy.noise_shapes(envs, True).items()}
     return policy.act(inputs, policy.initial_state(envs), noise, explore)
 
 

@@ -32,7 +32,11 @@ def make_call(policy, is_first=(False,) * ENVS):
         {"state": torch.randn(ENVS, 1, 4)}, torch.tensor(is_first), torch.zeros(ENVS, 2)
     )
     state = {name: torch.rand_like(value) for name, value in policy.initial_state(ENVS).items()}
-    return inputs, state, {name: torch.randn(s) for name, s in policy.noise_shapes(ENVS).items()}
+    return (
+        inputs,
+        state,
+        {name: torch.randn(s) for name, s in policy.noise_shapes(ENVS, True).items()},
+    )
 
 
 def plain_plan(model, config, obs, previous, noise, env):

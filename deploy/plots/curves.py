@@ -1,0 +1,116 @@
+"""The curves of runs, with those that differ only in their seed as one."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from planfleet.common.errors import InputError, nearest
+from planfleet.deploy.settings.dialect import to_text
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.settings.sources import from_file, from_mapping
+from planfleet.deploy.store import metrics, run_folder
+
+Axis = Literal["steps", "frames", "seconds"]
+
+_INCIDENTAL = (
+    *("task", "seed", "run_dir", "resume", "steps", "max_seconds", "stop_at_return"),
+    *("eval.every", "eval.episodes", "eval.envs", "eval.video", "checkpoint", "ray"),
+    *("actors.timeout_seconds", "actors.resources"),
+)
+"""These say where, how long and how closely a run was watched, and not what was tried."""
+_MOST_POINTS = 200
+
+
+class Curve(NamedTuple):
+    task: str
+    label: str
+    x: np.ndarray
+    y: np.ndarray
+    """[seeds, points]. NaN where a seed has no data."""
+
+
+class Run(NamedTuple):
+    folder: Path
+    config: RunConfig
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """Its settings by key, but for a replay that is never full, whose size has no effect."""
+        config = self.config
+        found = {s.key: s.value for s in from_mapping(config.model_dump())}
+        if config.replay.capacity >= config.steps:
+            found["replay.capacity"] = "auto"
+        return {
+            key: to_text(value)
+            for key, value in found.items()
+            if key not in _INCIDENTAL and key.split(".")[0] not in _INCIDENTAL
+        }
+
+
+def find_runs(paths: Sequence[Path]) -> list[Run]:
+    """Each path is a run, or has runs somewhere below it."""
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        found = list(_runs_under(path)) or [run_folder.existing(path)]
+        folders |= {folder.resolve(): folder for folder in found}
+    for folder in folders.values():
+        run_folder.read_summary(folder)  # It refuses a newer version.
+    return [Run(f, resolve(from_file(f / run_folder.CONFIG))) for f in folders.values()]
+
+
+def curves_of(runs: Sequence[Run], axis: Axis, tag: str) -> list[Curve]:
+    groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.config.task, json.dumps(run.choices)].append(run)
+    curves = []
+    for (task, _), members in groups.items():
+        rivals = [others[0] for (own, _), others in groups.items() if own == task]
+        x, y = _on_one_grid([_points(run, axis, tag) for run in members])
+        curves.append(Curve(task, _label(members[0], rivals), x, y))
+    return curves
+
+
+def _runs_under(path: Path) -> Iterator[Path]:
+    if run_folder.holds_run(path):
+        yield path
+    elif path.is_dir():
+        below = sorted(config.parent for config in path.rglob(run_folder.CONFIG))
+        yield from filter(run_folder.holds_run, below)
+
+
+def _points(run: Run, axis: Axis, tag: str) -> tuple[np.ndarray, np.ndarray]:
+    """Values that lie close together, as training episodes do, become their mean."""
+    rows = list(metrics.read_rows(run.folder))
+    key = "seconds" if axis == "seconds" else "step"
+    pairs = [(row[key], row[tag]) for row in rows if row.get(tag) is not None]
+    if not pairs:
+        tags = {name for row in rows for name in row} - {"step", "seconds"}
+        hint = f" The nearest that it has is --tag {nearest(tag, tags)}." if tags else ""
+        raise InputError(f"{run.folder} has logged no {tag}.{hint}")
+    x, y = np.array(pairs, float).T
+    x *= run.config.env.action_repeat if axis == "frames" else 1
+    bins = x if len(x) <= _MOST_POINTS else np.floor(x / (x.max() or 1) * _MOST_POINTS)
+    _, places, counts = np.unique(bins, return_inverse=True, return_counts=True)
+    return np.bincount(places, x) / counts, np.bincount(places, y) / counts
+
+
+def _on_one_grid(seeds: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Seeds log at different points, so each is interpolated, but never beyond its own ends."""
+    grid = np.unique(np.concatenate([x for x, _ in seeds]))
+    return grid, np.stack([np.interp(grid, x, y, np.nan, np.nan) for x, y in seeds])
+
+
+def _label(run: Run, rivals: Sequence[Run]) -> str:
+    """Its algorithm, and each setting that parts it from the rivals that are alike up to there."""
+    own, named = run.choices, [run.config.algorithm]
+    alike = [rival.choices for rival in rivals if rival.config.algorithm == run.config.algorithm]
+    for key, value in own.items():
+        if any(other[key] != value for other in alike):
+            named.append(f"{key}={value}")
+            alike = [other for other in alike if other[key] == value]
+    return ", ".join(named)

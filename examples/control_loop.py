@@ -1,0 +1,121 @@
+"""Plays an exported policy with nothing but onnxruntime, numpy and the environment.
+
+    planfleet export runs/walker walker.onnx
+    python examples/control_loop.py walker.onnx --episodes 10
+
+`Policy` suits any exported file. For a robot of your own, write the loop in `play` around it.
+"""
+
+import argparse
+import json
+import time
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+
+class Policy:
+    """For one environment. The file's metadata says what each of its ports is for."""
+
+    def __init__(self, path: str, seed: int = 0, threads: int = 1) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.about = json.loads(self.session.get_modelmeta().custom_metadata_map["planfleet"])
+        self.names = [port["name"] for port in self.about["outputs"]]
+        self.rng = np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        self.last: dict[str, np.ndarray] = {}
+
+    def act(self, obs: Any, mask: Any = None) -> np.ndarray:
+        """The parts of a nested action are in `last`, under names such as `action.grip`."""
+        feeds = {}
+        for port in self.about["inputs"]:
+            shape = port["shape"][1:]
+            match port["role"]:
+                case "observation":
+                    value = obs
+                    for key in port["place"]:
+                        value = value[key]
+                case "mask":
+                    value = mask
+                case "is_first":
+                    value = not self.last
+                case "noise":
+                    value = self.rng.standard_normal(shape, np.float32)
+                case "state":
+                    value = self.last[port["next"]][0] if self.last else np.zeros(shape)
+            feeds[port["name"]] = np.asarray(value, port["dtype"])[None]
+        self.last = dict(zip(self.names, self.session.run(self.names, feeds), strict=True))
+        return self.last["action"][0]
+
+
+class ControlSuite:
+    """planfleet joins a dm_control task's arrays, in the task's own order."""
+
+    def __init__(self, name: str, kwargs: dict[str, Any]) -> None:
+        from dm_control import suite
+
+        domain, _, task = name.partition("-")
+        domain = {"cup": "ball_in_cup", "pointmass": "point_mass"}.get(domain, domain)
+        self.env = suite.load(domain, task.replace("-", "_"), task_kwargs=kwargs)
+
+    def reset(self, seed: int) -> tuple:
+        self.env.task.random.seed(seed)
+        return self._join(self.env.reset().observation), {}
+
+    def step(self, action: np.ndarray) -> tuple:
+        step = self.env.step(action)
+        return self._join(step.observation), step.reward, False, step.last(), {}
+
+    def _join(self, observation: dict[str, np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.ravel(part) for part in observation.values()])
+
+
+def make_env(about: dict[str, Any]) -> Any:
+    """A name with a colon is code to import, which a file alone should never make you run."""
+    task, kwargs = about["task"], about["env"]["kwargs"]
+    if ":" in task or about["env"]["obs"] != "state":
+        raise SystemExit(f"Build {task} yourself, as it was in training, and pass it to play().")
+    if task.islower() and not task[-1].isdigit():
+        return ControlSuite(task, kwargs)
+    import gymnasium
+
+    return gymnasium.make(task, **kwargs)
+
+
+def play(policy: Policy, env: Any, seed: int, seconds: list[float]) -> float:
+    """One episode's return. Adds each action's latency to `seconds`."""
+    policy.reset()
+    (obs, info), total = env.reset(seed=seed), 0.0
+    for _ in range(policy.about["episode_steps"] or 1000):
+        start = time.perf_counter()
+        action = policy.act(obs, info.get("action_mask"))
+        seconds.append(time.perf_counter() - start)
+        for _ in range(policy.about["action_repeat"]):
+            obs, reward, terminated, truncated, info = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                return total
+    return total
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file")
+    parser.add_argument("--episodes", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    policy, seconds = Policy(args.file, args.seed), []
+    env = make_env(policy.about)
+    returns = [play(policy, env, args.seed + number, seconds) for number in range(args.episodes)]
+    median, p99 = 1000 * np.percentile(seconds, [50, 99])
+    latency = {"median_ms": median, "p99_ms": p99}
+    print(json.dumps({"mean_return": np.mean(returns), "latency": latency, "returns": returns}))
+
+
+if __name__ == "__main__":
+    main()
