@@ -40,8 +40,9 @@ def shift(stacks: Tensor, part: ObsSpec, moves: Tensor, most: int) -> Tensor:
     (height, width), device = part.sides, stacks.device
     depth = part.shape[-1] if part.channels_last else 1
     # Padded at both sides, each row of the result is one stretch of memory, and copies quickly.
-    lines = stacks if part.channels_last else stacks[..., None]
-    padded = torch.cat([lines[..., :1, :]] * most + [lines] + [lines[..., -1:, :]] * most, -2)
+    lines = stacks.reshape(-1, width * depth)
+    left, right = lines[:, :depth].repeat(1, most), lines[:, -depth:].repeat(1, most)
+    padded = torch.cat([left, lines, right], 1)
     down, across = moves.reshape(2, -1, 1, 1)
     planes = torch.arange(stacks.numel() // (height * width * depth), device=device)
     rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)

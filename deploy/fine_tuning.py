@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Compute
-from planfleet.common.specs import TaskSpec
+from planfleet.common.reports import log
+from planfleet.common.specs import ObsSpec, TaskSpec
 from planfleet.deploy import trained
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import FIXED_IN_ENV, RunConfig
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.store.files import user_path
-from planfleet.deploy.store.policy_file import read_policy
+from planfleet.deploy.store.policy_file import StoredPolicy, read_policy
 
 _OF_INPUTS = [f"env.{key}" for key in FIXED_IN_ENV if key != "action_repeat"]
 
@@ -40,10 +41,41 @@ def with_inherited(given: Sequence[Setting]) -> list[Setting]:
     return [*inherited, *given]
 
 
-def first_weights(config: RunConfig, spec: TaskSpec) -> Arrays | None:
-    """They are tried here, so that a mismatch is bad input and not a failed learner."""
-    if config.init_from is None:
-        return None
+def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str, ObsSpec]]:
+    """The first weights, and the observation's parts as those must see them.
+
+    They are tried here, so that a mismatch is bad input and not a failed learner.
+    """
+    assert config.init_from is not None
     stored = read_policy(user_path(config.init_from))
     trained.controller(stored._replace(spec=spec), config, Compute())
-    return stored.weights.arrays
+    if stored.spec.action != spec.action:
+        log.warning(
+            "The policy's actions were %s, and this task's are %s. It now acts in the new ranges.",
+            *(stored.spec.action, spec.action),
+        )
+    return stored.weights.arrays, _as_trained(spec.obs, stored, config)
+
+
+def _as_trained(
+    parts: dict[str, ObsSpec], stored: StoredPolicy, config: RunConfig
+) -> dict[str, ObsSpec]:
+    """In the policy's order, and with its fixed statistics unless the user has given others."""
+    before, old_env = stored.spec.obs, resolve(stored.settings).env
+    if parts.keys() != before.keys():
+        log.warning(
+            "The policy observed %s, and this task has %s. They are matched in this order.",
+            *(list(before), list(parts)),
+        )
+        return parts
+    kept = [
+        field
+        for field in ("mean", "std")
+        if all(getattr(config.env, k) == getattr(old_env, k) for k in ("normalize", f"obs_{field}"))
+    ]
+    return {
+        name: parts[name].model_copy(update={field: getattr(old, field) for field in kept})
+        if parts[name].shape == old.shape
+        else parts[name]
+        for name, old in before.items()
+    }

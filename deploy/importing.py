@@ -25,6 +25,8 @@ def import_tdmpc2(file: Path, out: Path, given: Sequence[Setting]) -> str:
                 f"{setting.key} has no effect on import-tdmpc2, which takes task, and the keys "
                 "under env, eval and tdmpc2."
             )
+    if str(out).startswith("task="):
+        raise InputError(f"Name the file to write: planfleet import-tdmpc2 {file} OUT {out}")
     check_writable(out)
     if out.exists():
         raise InputError(f"{out} exists, and is never overwritten. Name a new policy file.")

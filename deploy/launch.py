@@ -66,14 +66,14 @@ def _run(
         task, spec, eval_spec = site.inspect(draft)
         if checkpoint is not None:
             check_same_spaces(checkpoint.manifest.spec, spec, f"task={task.name}")
-            # Fixed statistics stay as they were, even if the environment's bounds have changed.
-            kept = {"obs": checkpoint.manifest.spec.obs}
-            spec, eval_spec = spec.model_copy(update=kept), eval_spec.model_copy(update=kept)
         hardware = site.hardware()
         config = resolve(settings, hardware.gpus > 0, spec)
         placement = place(config, hardware)
-        restored = checkpoint is not None and checkpoint.manifest.learner is not None
-        start = None if restored else fine_tuning.first_weights(config, spec)
+        # Fixed statistics stay as they were, even if the environment's bounds have changed.
+        start, obs = None, checkpoint.manifest.spec.obs if checkpoint else spec.obs
+        if config.init_from and not (checkpoint and checkpoint.manifest.learner is not None):
+            start, obs = fine_tuning.starting_point(config, spec)
+        spec, eval_spec = (own.model_copy(update={"obs": obs}) for own in (spec, eval_spec))
         preflight.warn_of_doubts(config, spec)
         say(
             f"{config.task} with {config.algorithm}, preset {config.preset}: "

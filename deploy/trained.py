@@ -10,6 +10,7 @@ from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.store.policy_file import StoredPolicy
+from planfleet.deploy.store.run_folder import holds_run
 
 if TYPE_CHECKING:
     from planfleet.actors.controller import Controller
@@ -37,7 +38,7 @@ def acting_config(stored: StoredPolicy, overrides: Sequence[Setting], command: s
 def check_task_is_trusted(stored: StoredPolicy, given: Sequence[Setting]) -> None:
     """A file may be a stranger's. A run folder is the user's own."""
     task = resolve(stored.settings).task
-    if is_import_path(task) and stored.path.is_file() and all(s.key != "task" for s in given):
+    if is_import_path(task) and not holds_run(stored.path) and all(s.key != "task" for s in given):
         raise InputError(
             f"This policy's task is the code {task}, which a file alone may not run. "
             f"If you trust it, add task={task}."

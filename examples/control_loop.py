@@ -3,11 +3,13 @@
     planfleet export runs/walker walker.onnx
     python examples/control_loop.py walker.onnx --episodes 10
 
-`Policy` suits any exported file. For a robot of your own, write the loop in `play` around it.
+`Policy` suits any exported file. For a robot of your own, or for nested actions or masks, write a
+loop like that in `play` around it.
 """
 
 import argparse
 import json
+import re
 import time
 from typing import Any
 
@@ -31,7 +33,7 @@ class Policy:
         self.last: dict[str, np.ndarray] = {}
 
     def act(self, obs: Any, mask: Any = None) -> np.ndarray:
-        """The parts of a nested action are in `last`, under names such as `action.grip`."""
+        """`mask` is flat. A nested action's parts are in `last`, named such as `action.grip`."""
         feeds = {}
         for port in self.about["inputs"]:
             shape = port["shape"][1:]
@@ -61,7 +63,7 @@ class ControlSuite:
 
         domain, _, task = name.partition("-")
         domain = {"cup": "ball_in_cup", "pointmass": "point_mass"}.get(domain, domain)
-        self.env = suite.load(domain, task.replace("-", "_"), task_kwargs=kwargs)
+        self.env = suite.load(domain, task.replace("-", "_"), task_kwargs={"random": 0} | kwargs)
 
     def reset(self, seed: int) -> tuple:
         self.env.task.random.seed(seed)
@@ -77,14 +79,14 @@ class ControlSuite:
 
 def make_env(about: dict[str, Any]) -> Any:
     """A name with a colon is code to import, which a file alone should never make you run."""
-    task, kwargs = about["task"], about["env"]["kwargs"]
-    if ":" in task or about["env"]["obs"] != "state":
+    task, kwargs, own_limit = about["task"], about["env"]["kwargs"], about["env"]["max_steps"]
+    if ":" in task or task.startswith(("mw-", "myo-")) or about["env"]["obs"] != "state":
         raise SystemExit(f"Build {task} yourself, as it was in training, and pass it to play().")
-    if task.islower() and not task[-1].isdigit():
-        return ControlSuite(task, kwargs)
+    if "-" in task and not re.search(r"-v\d+$", task):
+        return ControlSuite(task, kwargs | ({"time_limit": np.inf} if own_limit else {}))
     import gymnasium
 
-    return gymnasium.make(task, **kwargs)
+    return gymnasium.make(task, **kwargs | ({"max_episode_steps": -1} if own_limit else {}))
 
 
 def play(policy: Policy, env: Any, seed: int, seconds: list[float]) -> float:

@@ -58,6 +58,7 @@ def read_mask(spec: TaskSpec, mask: Any) -> Arrays:
     if _is_flat(action, mask):
         legal = np.ravel(mask) != 0
     else:
+        _check_keys(action, mask)
         ends = np.cumsum([part.size for part in action.parts])
         counts = np.split(np.subtract(action.high, action.low) + 1, ends[:-1])
         pieces = zip(action.parts, counts, strict=True)
@@ -74,6 +75,17 @@ def _is_flat(action: ActionSpec, mask: Any) -> bool:
         and len(mask) == action.choices
         and all(map(np.isscalar, mask))
     )
+
+
+def _check_keys(action: ActionSpec, mask: Any) -> None:
+    """A part without an entry is free, so a mistyped key would go unnoticed.
+
+    Gymnasium's vector environments add keys of their own, with a leading underscore.
+    """
+    known = {part.place[0] for part in action.parts if part.place}
+    for key in mask if isinstance(mask, Mapping) else ():
+        if key not in known and not str(key).startswith("_"):
+            raise ValueError(f"the action_mask has an entry {key!r}, and the action no such part")
 
 
 def _of_part(part: ActionPart, counts: np.ndarray, mask: Any) -> np.ndarray:

@@ -9,6 +9,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
+    ValidationError,
     model_validator,
 )
 
@@ -177,8 +179,9 @@ class TDMPC2(Algorithm):
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The elites and the policy's candidates keep their shares of the candidates."""
-        count = changes.get("tdmpc2.candidates")
-        if not isinstance(count, int) or count < 1:
+        try:
+            count = TypeAdapter(PositiveInt).validate_python(changes.get("tdmpc2.candidates"))
+        except ValidationError:
             return {}
         return {
             f"tdmpc2.{key}": -(-getattr(self, key) * count // self.candidates)

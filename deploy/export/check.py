@@ -67,9 +67,9 @@ def check(model: bytes, controller: Controller, spec: TaskSpec) -> tuple[int, in
     """Returns how many decisions agree, of how many.
 
     A planner ranks its candidates, so rounding can turn a near tie and with it a whole plan. A
-    wrong file errs at nearly every step, or in some row at each.
+    wrong file errs at nearly every step, in some row at each, or wherever an episode starts.
     """
-    rng, agreements = np.random.default_rng(0), []
+    rng, agreements, at_restarts = np.random.default_rng(0), [], list[bool]()
     for envs in (1, 3):
         twin, steps = Twin(model, controller, spec, envs), []
         for step in range(spec.frame_stack + 5):
@@ -80,9 +80,11 @@ def check(model: bytes, controller: Controller, spec: TaskSpec) -> tuple[int, in
                 obs[MASK] = spec.action.mend_mask(rng.random((envs, spec.action.choices)) < 0.7)
             is_first = (step == 0) | (np.arange(envs) == step - spec.frame_stack - 2)
             steps.append(twin.step(obs, is_first, rng)[1])
+            at_restarts += steps[-1][is_first].tolist() if step else []
         agreements.append(np.stack(steps))
     by_row = np.concatenate(agreements, 1)
-    if by_row.mean() < 0.5 or not by_row[1:].any(0).all():
+    least = 0.5 if ports.NoiseLayout(controller.policy).width else 1
+    if min(by_row.mean(), np.mean(at_restarts)) < least or not by_row[1:].any(0).all():
         raise RunError(
             f"Under onnxruntime, the exported policy agrees with the agent in only {by_row.sum()} "
             f"of {by_row.size} decisions. Nothing was written."

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from planfleet.common.errors import InputError, nearest
+from planfleet.common.reports import log
 from planfleet.deploy.settings.dialect import to_text
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
@@ -24,6 +25,10 @@ _INCIDENTAL = (
 )
 """These say where, how long and how closely a run was watched, and not what was tried."""
 _MOST_POINTS = 200
+
+
+class _NotLogged(InputError):
+    pass
 
 
 class Curve(NamedTuple):
@@ -64,13 +69,23 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
 
 
 def curves_of(runs: Sequence[Run], axis: Axis, tag: str) -> list[Curve]:
+    """A run that has not logged the tag, as one that has just started, is left out."""
     groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    points, lacks = {}, []
     for run in runs:
-        groups[run.config.task, json.dumps(run.choices)].append(run)
+        try:
+            points[run.folder] = _points(run, axis, tag)
+            groups[run.config.task, json.dumps(run.choices)].append(run)
+        except _NotLogged as lack:
+            lacks.append(lack)
+    if not points:
+        raise lacks[0]
+    for left_out in lacks:
+        log.warning("Left out: %s", left_out)
     curves = []
     for (task, _), members in groups.items():
         rivals = [others[0] for (own, _), others in groups.items() if own == task]
-        x, y = _on_one_grid([_points(run, axis, tag) for run in members])
+        x, y = _on_one_grid([points[run.folder] for run in members])
         curves.append(Curve(task, _label(members[0], rivals), x, y))
     return curves
 
@@ -91,7 +106,7 @@ def _points(run: Run, axis: Axis, tag: str) -> tuple[np.ndarray, np.ndarray]:
     if not pairs:
         tags = {name for row in rows for name in row} - {"step", "seconds"}
         hint = f" The nearest that it has is --tag {nearest(tag, tags)}." if tags else ""
-        raise InputError(f"{run.folder} has logged no {tag}.{hint}")
+        raise _NotLogged(f"{run.folder} has logged no {tag}.{hint}")
     x, y = np.array(pairs, float).T
     x *= run.config.env.action_repeat if axis == "frames" else 1
     bins = x if len(x) <= _MOST_POINTS else np.floor(x / (x.max() or 1) * _MOST_POINTS)
@@ -100,9 +115,13 @@ def _points(run: Run, axis: Axis, tag: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _on_one_grid(seeds: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """Seeds log at different points, so each is interpolated, but never beyond its own ends."""
+    """Seeds log at different points, so each is interpolated, to just beyond its own ends."""
     grid = np.unique(np.concatenate([x for x, _ in seeds]))
-    return grid, np.stack([np.interp(grid, x, y, np.nan, np.nan) for x, y in seeds])
+    rows, slack = [], grid[-1] / 100
+    for x, y in seeds:
+        reached = (x[0] - slack <= grid) & (grid <= x[-1] + slack)
+        rows.append(np.where(reached, np.interp(grid, x, y), np.nan))
+    return grid, np.stack(rows)
 
 
 def _label(run: Run, rivals: Sequence[Run]) -> str:

@@ -15,7 +15,8 @@ from planfleet.deploy.store.files import check_writable, write_atomically, writi
 
 _FORMATS = (".png", ".pdf", ".svg")
 _COLUMNS = 3
-_PANEL_INCHES = (4.8, 3.6)
+_PANEL_INCHES = (4.8, 4.2)
+_BELOW = (0.5, -0.2)
 _MOST_MARKERS = 12
 
 
@@ -61,7 +62,7 @@ def draw(curves: Sequence[Curve], references: Sequence[Curve], axis: Axis, tag: 
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
-        panel.legend(fontsize="small")
+        panel.legend(fontsize="small", frameon=False, loc="upper center", bbox_to_anchor=_BELOW)
     return figure
 
 

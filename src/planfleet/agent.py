@@ -1,6 +1,8 @@
 """A trained policy, for use in a control loop of one's own."""
 
 import os
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -94,6 +96,8 @@ class Agent:
             return {name: array[None] for name, array in read_moment(spec, obs, mask).items()}
         batch = spec.split_obs(obs, (size,))
         if spec.masked:
+            if rows := _rows_of(mask) - {size}:
+                raise ValueError(f"the action_mask has {min(rows)} rows for {size} observations")
             batch[MASK] = np.stack([read_mask(spec, row(mask, env))[MASK] for env in range(size)])
         return batch
 
@@ -109,8 +113,18 @@ class Agent:
         return self._is_first
 
 
+def _rows_of(mask: Any) -> set[int]:
+    if isinstance(mask, Mapping | tuple):
+        return set().union(*map(_rows_of, mask.values() if isinstance(mask, Mapping) else mask))
+    return set() if mask is None else {len(mask)}
+
+
 def load(
-    path: str | os.PathLike[str], *, device: str = "cpu", seed: int = 0, **settings: Any
+    path: str | os.PathLike[str],
+    *,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+    **settings: Any,
 ) -> Agent:
     """The agent of a run folder or a policy file. It starts no Ray and builds no environment.
 
@@ -118,10 +132,15 @@ def load(
 
     `seed` seeds the planner's noise, and `settings` change how it plans.
     """
+    device = str(device)
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise InputError(f"device={device!r} must be 'cpu', 'cuda' or such as 'cuda:1'.")
+    if not isinstance(seed, int | np.integer):
+        raise InputError(f"seed={seed!r} must be a whole number.")
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise InputError(f"device={device!r} needs a GPU, and torch finds none that it can use.")
     stored = read_policy(user_path(path))
     config = trained.acting_config(stored, from_mapping(settings), "load")
     controller = trained.controller(stored, config, Compute.at_once(device))
-    controller.seed(seed)
+    controller.seed(int(seed))
     return Agent(controller, stored.spec)

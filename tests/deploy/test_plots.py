@@ -58,6 +58,15 @@ def test_each_axis(runs, axis, unit):
     assert curves_of(runs, axis, TAG)[0].x.tolist() == [unit * i for i in (1, 2, 3, 4)]
 
 
+def test_a_run_without_the_metric_is_left_out_and_near_points_are_joined(caplog):
+    make_run("a", [(2020, 10)], seed=1)
+    make_run("b", [(2024, 20)], seed=2)
+    make_run("young", [(5, 1)], tag="train/return", seed=3)
+    [curve] = curves_of(find_runs([RUNS]), "steps", TAG)
+    assert curve.y.tolist() == [[10, 10], [20, 20]]
+    assert "young has logged no eval/return" in caplog.text
+
+
 def test_many_episodes_are_averaged():
     make_run("a", [(step, step % 2) for step in range(1, 4001)], tag="train/return")
     [curve] = curves_of(find_runs([RUNS]), "steps", "train/return")
@@ -115,4 +124,4 @@ def test_the_command_draws_a_panel_for_each_task_of_new_runs_and_old():
     words = "--out", "a b.png", "--x", "frames", "--reference", CSV
     done = planfleet("plot", RUNS / "a", ROOT / "tests/data/run-v1", *words)
     assert done.returncode == 0, done.stderr
-    assert Image.open("a b.png").size == (1440, 540)
+    assert Image.open("a b.png").size == (1440, 630)

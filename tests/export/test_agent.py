@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector.utils import batch_space, iterate
 
@@ -47,13 +48,29 @@ def test_the_size_of_a_batch_changes_only_after_a_reset():
 
 def test_fewer_candidates_bring_fewer_elites_unless_those_are_given():
     path = drawn_policy(SEEN, ACTIONS)
-    for given, wanted in [({}, (1, 1)), ({"elites": 3}, (3, 1))]:
+    for given, wanted in [({}, (1, 1)), ({"elites": 3}, (3, 1)), ({"candidates": 16.0}, (2, 3))]:
         agent = planfleet.load(path, tdmpc2={"candidates": 4} | given)
         config = agent._controller.policy._config
         assert (config.elites, config.policy_candidates) == wanted
         assert ACTIONS.contains(agent.act(SEEN.sample()))
     with pytest.raises(InputError, match=r"tdmpc2\.lr has no effect on load"):
         planfleet.load(path, tdmpc2={"lr": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [({"grip": np.ones((5, 3))}, "5 rows for 2 observations"), ({"grp": np.ones((2, 3))}, "'grp'")],
+)
+def test_a_mask_that_does_not_fit_is_named(mask, message):
+    agent = planfleet.load(drawn_policy(SEEN, ACTIONS, masked=True), device=torch.device("cpu"))
+    with pytest.raises(InputError, match=message):
+        agent.act(batch_space(SEEN, 2).sample(), mask)
+
+
+@pytest.mark.parametrize("given", [{"device": "gpu"}, {"seed": None}])
+def test_a_bad_device_or_seed_is_named(given):
+    with pytest.raises(InputError, match=f"{next(iter(given))}=.* must be"):
+        planfleet.load("unread", **given)
 
 
 def test_an_agent_reports_the_latency_of_its_calls():

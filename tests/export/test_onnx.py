@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.spaces.utils import flatten
 
 import planfleet
-from examples.control_loop import Policy
+from examples.control_loop import Policy, make_env
 from planfleet import InputError, RunError
 from planfleet.deploy.export import graph, ports
 from planfleet.deploy.export.command import export
@@ -136,6 +136,24 @@ def test_a_file_that_acts_otherwise_is_not_written(monkeypatch):
     with pytest.raises(RunError, match=r"agrees with the agent in only 0 of"):
         exported(drawn_policy(VECTOR, PUSH), **BARE)
     assert FILE.read_text() == "an earlier file"
+
+
+def test_a_file_that_errs_only_where_episodes_start_is_not_written(monkeypatch):
+    stack = graph.Decide._stack
+    monkeypatch.setattr(
+        graph.Decide,
+        "_stack",
+        lambda own, given: stack(own, given | {"is_first": given["is_first"] & False}),
+    )
+    with pytest.raises(RunError, match="Nothing was written"):
+        exported(drawn_policy(VECTOR, PUSH, env={"frame_stack": 2}), **BARE)
+
+
+@pytest.mark.parametrize("task", ["swimmer-swimmer6", "Pendulum-v1"])
+def test_the_example_lifts_a_tasks_time_limit_as_training_did(task):
+    env = make_env({"task": task, "env": {"kwargs": {}, "obs": "state", "max_steps": 5000}})
+    env.reset(seed=0)
+    assert not any(env.step(np.zeros(1 if "v1" in task else 5))[3] for _ in range(1001))
 
 
 @pytest.mark.parametrize(

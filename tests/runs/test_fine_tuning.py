@@ -4,11 +4,15 @@ import shutil
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict
 
 import planfleet
 from planfleet import InputError
+from planfleet.deploy.fine_tuning import starting_point
 from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.sources import from_mapping
 from planfleet.deploy.store.policy_file import read_policy
+from tests.export.policies import drawn_policy
 from tests.fakes import UNIT
 
 QUICK = {"runtime": "inline", "steps": 16, "eval.episodes": 0}
@@ -59,5 +63,21 @@ def test_a_mismatch_is_named_before_anything_starts(source, settings, message, t
 
 def test_a_file_alone_does_not_get_its_task_imported():
     run = planfleet.train(task="tests.envs:Target", preset="tiny", **QUICK)
-    with pytest.raises(InputError, match=r"add task=tests\.envs:Target"):
-        planfleet.train(init_from=run.dir / "policy.safetensors", **QUICK)
+    shutil.copy(run.dir / "policy.safetensors", ".")
+    for path in ("policy.safetensors", "."):
+        with pytest.raises(InputError, match=r"add task=tests\.envs:Target"):
+            planfleet.train(init_from=path, **QUICK)
+
+
+def test_parts_keep_their_order_and_fixed_statistics_and_other_actions_are_warned_of(caplog):
+    def start(names, limit, **env):
+        seen = Dict([(name, Box(-limit, limit, (2,))) for name in names])
+        path = drawn_policy(seen, Box(-limit, limit, (1,)), env={"normalize": "fixed"} | env)
+        return read_policy(path.rename(f"{names}{limit}"))
+
+    before = start("xy", 1)
+    for now, std in [(start("yx", 10), 1), (start("yx", 5, obs_std={"x": 3, "y": 3}), 3)]:
+        config = resolve([*now.settings, *from_mapping({"init_from": str(before.path)})])
+        _, obs = starting_point(config, now.spec)
+        assert [(name, part.std) for name, part in obs.items()] == [(n, (std, std)) for n in "xy"]
+    assert "new ranges" in caplog.text
