@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +21,7 @@ def read_references(path: Path, axis: Axis, repeats: Mapping[str, int]) -> list[
     """For the tasks in `repeats`, whose action repeats convert between steps and frames."""
     text = read_text(path)
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [
             (reader.line_num, [c.strip() for c in row]) for row in reader if "".join(row).strip()
@@ -62,6 +63,8 @@ def _x_column(path: Path, header: list[str], axis: Axis) -> str:
 
 def _number(text: str, delimiter: str, where: str) -> float:
     """Spreadsheets that separate cells with semicolons write a decimal comma."""
+    if delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise InputError(f"{where} is {text!r}, which may mean thousands. Write it with no point.")
     try:
         number = float(text.replace(",", ".") if delimiter == ";" else text)
     except ValueError:

@@ -79,7 +79,7 @@ def test_many_episodes_are_averaged():
         TABLE,
         "\ufeff" + TABLE.replace("\n", "\r\n") + "\r\n,,,\r\n",
         TABLE.replace(",", ";").replace(".", ",").replace("method", "Method"),
-        TABLE.replace(",", " , "),
+        TABLE.replace(",", " , ").replace("\n", "\r"),
     ],
 )
 def test_references_are_read_as_spreadsheets_save_them_and_frames_become_steps(text):
@@ -92,6 +92,7 @@ def test_references_are_read_as_spreadsheets_save_them_and_frames_become_steps(t
     ("text", "axis", "message"),
     [
         (TABLE, "seconds", "needs the columns .* and seconds"),
+        (TABLE.replace(",", ";").replace("40", "40.000"), "steps", "may mean thousands"),
         ("", "steps", "It has: none"),
         (TABLE.replace("2.5", "high"), "steps", "line 2: mean_return must be a number, not 'high'"),
         (TABLE.replace("2.5", "2,5"), "steps", "line 2: it has more cells"),
