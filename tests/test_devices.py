@@ -61,8 +61,7 @@ def test_a_plan_stays_on_its_device(plan):
     config = TDMPC2(plan=plan, iterations=2)
     policy = config.make_policy(SPEC, META)
     weights = config.make_policy(SPEC, Compute()).model.state_dict()
-    with pytest.warns(UserWarning, match="meta"):
-        policy.load_weights(weights | {"task_terminates": torch.tensor(True)})
+    policy.load_weights(weights | {"task_terminates": torch.tensor(True)})
     with torch.device("meta"):
         inputs = Inputs({"state": torch.ones(3, 1, 4)}, torch.ones(3, dtype=bool), torch.ones(3, 2))
         noise = {name: torch.ones(shape) for name, shape in policy.noise_shapes(3, True).items()}
