@@ -40,6 +40,7 @@ class Strays(TorchDispatchMode):
 
 @pytest.fixture
 def meta(monkeypatch):
+    torch.ones(1, device="meta").gt(0)  # This loads parts of torch that need the real class.
     generator = torch.Generator()
     monkeypatch.setattr(torch, "Generator", lambda *_: generator)  # Meta has none of its own.
 
