@@ -2,7 +2,7 @@
 
     planfleet train task=examples.beacon:Beacon stop_at_return=16
 
-With either alone, as `env.keys=camera` or `env.keys=position` gives, the return stays far lower.
+Driving straight to the goal scores 19.5. Without the camera one can only wait in the middle: 7.8.
 """
 
 import gymnasium as gym

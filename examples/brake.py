@@ -2,7 +2,7 @@
 
     planfleet train task=examples.brake:Brake env.frame_stack=2 stop_at_return=17
 
-One frame says nothing about the speed. Without a stack the return stays near 11 of 20.
+One frame says nothing about the speed. A policy that never pushes scores 9.5 of 20.
 """
 
 import gymnasium as gym
