@@ -46,8 +46,8 @@ class TDMPC2Policy:
     @torch.no_grad()
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
         begin_step()
-        zero = torch.zeros(inputs.is_first.shape[0], self._actions, device=self._device)
-        jitter = noise["explore"] if explore else zero
+        shape = inputs.is_first.shape[0], self._actions
+        jitter = noise["explore"] if explore else torch.zeros(shape, device=self._device)
         if not self._config.plan:
             return Decision(self._react(self.model, inputs.obs, inputs.legal, jitter), {}, {})
         previous = torch.where(inputs.is_first[:, None, None], 0.0, state["mean"])
