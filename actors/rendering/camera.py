@@ -13,10 +13,13 @@ _MAX_GEOMS = 2000
 
 
 def simplify(model: Any, size: int) -> None:
-    """Drops what costs a CPU most of a frame's time. Call it before the first frame."""
+    """Drops what costs a CPU most of a frame's time. Call it before the first frame.
+
+    Anti-aliasing stays: without it, thin parts vanish and slow motion shows in no pixel.
+    """
     model.vis.global_.offwidth = model.vis.global_.offheight = size
     quality = model.vis.quality
-    quality.shadowsize = quality.offsamples = 0
+    quality.shadowsize = 0
     quality.numslices, quality.numstacks, quality.numquads = 12, 6, 1
     model.mat_reflectance[:] = 0
 
