@@ -22,10 +22,15 @@ def compiled(function: Callable[P, R], compute: Compute) -> Callable[P, R]:
 
     On a CPU, our kernels are ready in a second and beat what `torch.compile` makes in minutes.
     """
-    if compute.compile is False:
-        return function
-    if compute.device != "cpu":
+    if compute.compile is not False and compute.device != "cpu":
         return Graph(function, compute)
+    return fused(function, compute)
+
+
+def fused(function: Callable[P, R], compute: Compute) -> Callable[P, R]:
+    """With our kernels on a CPU, and as it is elsewhere."""
+    if compute.compile is False or compute.device != "cpu":
+        return function
     if not _has_kernels(required=compute.compile is True):
         return function
     return rows.with_kernels(function)

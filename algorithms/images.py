@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from planfleet.algorithms.kernels import pixels, rows
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import ObsSpec
 
@@ -21,34 +22,32 @@ _CACHED_VALUES = 2**19
 
 
 def random_shift(
-    obs: Tensors, parts: Mapping[str, ObsSpec], pixels: int, generator: torch.Generator
+    obs: Tensors, parts: Mapping[str, ObsSpec], most: int, generator: torch.Generator
 ) -> Tensors:
-    """Moves each stack of frames by up to `pixels` each way, and repeats its edges into the gap."""
+    """Moves each stack of frames by up to `most` pixels each way, repeating its edges."""
     shifted = dict(obs)
     for name, part in parts.items():
-        if pixels and min(part.sides) >= _LEAST_SHIFTED_SIDE:
+        if most and min(part.sides) >= _LEAST_SHIFTED_SIDE:
             size = (2, *obs[name].shape[: -1 - len(part.shape)])
             moves = torch.randint(
-                -pixels, pixels + 1, size, generator=generator, device=obs[name].device
+                -most, most + 1, size, generator=generator, device=obs[name].device
             )
-            shifted[name] = shift(obs[name], part, moves, pixels)
+            shifted[name] = shift(obs[name], part, moves)
     return shifted
 
 
-def shift(stacks: Tensor, part: ObsSpec, moves: Tensor, most: int) -> Tensor:
+def shift(stacks: Tensor, part: ObsSpec, moves: Tensor) -> Tensor:
     """The result's (y, x) is the stack's (y, x) + `moves` [2, ...], held within its edges."""
-    (height, width), device = part.sides, stacks.device
-    depth = part.shape[-1] if part.channels_last else 1
-    # Padded at both sides, each row of the result is one stretch of memory, and copies quickly.
-    lines = stacks.reshape(-1, width * depth)
-    left, right = lines[:, :depth].repeat(1, most), lines[:, -depth:].repeat(1, most)
-    padded = torch.cat([left, lines, right], 1)
-    down, across = moves.reshape(2, -1, 1, 1)
-    planes = torch.arange(stacks.numel() // (height * width * depth), device=device)
-    rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
-    starts = (planes.view(len(down), -1, 1) * height + rows) * (width + 2 * most) + across + most
-    stretches = padded.view(-1).unfold(0, width * depth, depth)
-    return stretches.index_select(0, starts.view(-1)).view(stacks.shape)
+    planes = stacks if part.channels_last else stacks[..., None]
+    moves = moves.reshape(*moves.shape, *[1] * (planes.dim() - moves.dim() - 2))
+    if rows.in_use():
+        return pixels.shift(planes, moves).view(stacks.shape)
+    y, x = (
+        (torch.arange(side, device=stacks.device) + move[..., None]).clamp(0, side - 1)
+        for side, move in zip(part.sides, moves, strict=True)
+    )
+    planes = planes.gather(-3, y[..., :, None, None].expand(planes.shape))
+    return planes.gather(-2, x[..., None, :, None].expand(planes.shape)).view(stacks.shape)
 
 
 class Convolution(NamedTuple):
@@ -72,7 +71,7 @@ class _Layer(nn.Module):
         kernel = self.weight.shape[2:]
         return tuple((s - 1) * self.stride + k for s, k in zip(sides, kernel, strict=True))
 
-    def on_raw(self, rows: Tensor, depth: int, scale: float, offset: float) -> Tensor:
+    def on_raw(self, lines: Tensor, depth: int, scale: float, offset: float) -> Tensor:
         """`forward(scale * images + offset)`, for images [count, planes, height, width × depth].
 
         The weights are scaled and rearranged to suit the images, which are far larger. A CPU takes
@@ -80,8 +79,8 @@ class _Layer(nn.Module):
         """
         weight = self.weight.unflatten(1, (-1, depth)).movedim(2, -1).flatten(-2) * scale
         bias = self.bias + offset * self.weight.sum((1, 2, 3))
-        whole = not rows.is_cpu or torch.compiler.is_exporting()
-        parts = [rows] if whole else rows.split(_CACHED_VALUES // rows[0].numel() + 1)
+        whole = not lines.is_cpu or torch.compiler.is_exporting()
+        parts = [lines] if whole else lines.split(_CACHED_VALUES // lines[0].numel() + 1)
         strides = (self.stride, self.stride * depth)
         return torch.cat([functional.conv2d(some.float(), weight, bias, strides) for some in parts])
 
@@ -128,10 +127,10 @@ class ConvNet(nn.Module):
             return stacks.reshape(*leading, self.width).float() * scale + offset
         first, *others = self._typed_layers()
         depth = part.shape[-1] if part.channels_last else 1
-        rows = stacks.reshape(math.prod(leading), -1, part.sides[0], part.sides[1] * depth)
+        lines = stacks.reshape(math.prod(leading), -1, part.sides[0], part.sides[1] * depth)
         if self._below or self._right:
-            rows = functional.pad(rows, (0, self._right * depth, 0, self._below))
-        x = first.on_raw(rows, depth, scale, offset)
+            lines = functional.pad(lines, (0, self._right * depth, 0, self._below))
+        x = first.on_raw(lines, depth, scale, offset)
         for layer in others:
             x = layer(x.relu_())
         return x.reshape(*leading, self.width)

@@ -1,4 +1,4 @@
-"""Builds `rows.cpp` for this CPU, once for each machine."""
+"""Builds the C++ files here for this CPU, once for each machine."""
 
 import contextlib
 import ctypes
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from planfleet.common.machine import compiler_name
 
-_SOURCE = Path(__file__).with_name("rows.cpp")
+_SOURCES = sorted(Path(__file__).parent.glob("*.cpp"))
 # No -ffast-math: a NaN must stay one, so that its update is skipped.
 _FLAGS = ["-std=c++17", "-O3", "-march=native", "-fno-math-errno", "-fPIC"]
 if sys.platform == "linux":  # There it shares torch's threads; elsewhere it would clash with them.
@@ -38,13 +38,14 @@ def library() -> ctypes.CDLL:
 def _built() -> Path:
     # The predefined macros name the compiler's version and the CPU's features.
     macros = _compile("-E", "-dM", "-x", "c++", os.devnull)
-    key = hashlib.sha256(_SOURCE.read_bytes() + f"{_FLAGS}{macros}".encode()).hexdigest()
-    path = _cache() / f"rows-{key[:16]}.so"
+    code = b"".join(source.read_bytes() for source in _SOURCES)
+    key = hashlib.sha256(code + f"{_FLAGS}{macros}".encode()).hexdigest()
+    path = _cache() / f"kernels-{key[:16]}.so"
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Roles start together, and one builds for all.
         if not path.exists():
             draft = path.with_suffix(".draft")
-            _compile("-shared", str(_SOURCE), "-o", str(draft))
+            _compile("-shared", *map(str, _SOURCES), "-o", str(draft))
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
             draft.replace(path)

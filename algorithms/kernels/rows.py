@@ -24,6 +24,7 @@ _SIGNATURES = {
     **{f"{name}_backward": 4 * _SIZE + 8 * _ARRAY for name in ACTIVATIONS},
     "decode": 4 * _SIZE + 3 * _ARRAY,
     "cross_entropy": 4 * _SIZE + 4 * _ARRAY,
+    "shift": 5 * _SIZE + 4 * _ARRAY,
 }
 _in_use = ContextVar("kernels_in_use", default=False)
 

@@ -6,7 +6,7 @@ import zlib
 import torch
 from torch import nn
 
-from planfleet.algorithms.compiling import begin_step, compiled
+from planfleet.algorithms.compiling import begin_step, compiled, fused
 from planfleet.algorithms.images import random_shift
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.tdmpc2.config import TDMPC2
@@ -42,10 +42,11 @@ class TDMPC2Updater:
         # The first termination adds a loss, and so changes the graph.
         self._model_loss = {flag: compiled(model_loss, compute) for flag in (False, True)}
         self._policy_loss = compiled(policy_loss, compute)
+        self._shift = fused(random_shift, compute)
 
     def update(self, batch: Batch) -> Tensors:
         steps, windows, actions = batch.action.shape
-        obs = random_shift(batch.obs, self._images, self._config.image_shift, self._generator)
+        obs = self._shift(batch.obs, self._images, self._config.image_shift, self._generator)
         return self.update_with(
             batch._replace(obs=obs),
             model_noise=self._noise((steps, windows), actions, self._config.q_heads),
