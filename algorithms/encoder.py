@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from planfleet.algorithms.activations import mish
-from planfleet.algorithms.images import ConvNet, Convolution
+from planfleet.algorithms.images import ConvNet, Design
 from planfleet.algorithms.layers import MLP, Activation
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import ObsSpec, TaskSpec
@@ -61,14 +61,14 @@ class ImageEncoder(nn.Module):
     def __init__(
         self,
         spec: TaskSpec,
-        plan: Sequence[Convolution],
+        design: Design,
         hidden: Sequence[int],
         outputs: int,
         last: Activation,
     ) -> None:
         super().__init__()
         self._names, self._last, self._vectors = list(spec.images), last, Vectors(spec)
-        nets = [ConvNet(part, spec.frame_stack, plan) for part in spec.images.values()]
+        nets = [ConvNet(part, spec.frame_stack, design) for part in spec.images.values()]
         self.images, width = nn.ModuleList(nets), sum(net.width for net in nets)
         self.vector = MLP([self._vectors.width, *hidden], mish) if self._vectors.width else None
         self.join = None

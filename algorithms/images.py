@@ -19,6 +19,9 @@ _MAX_FLAT_PIXELS = 144
 _PLANNED_SIDES = (64, 64)
 _MAX_LAST_SIDE = 10
 _CACHED_VALUES = 2**19
+_MOTION_GAIN = 4.0
+_MOMENTUM = 0.3
+"""High, since a few updates can move the features by more than their spread."""
 
 
 def random_shift(
@@ -56,6 +59,49 @@ class Convolution(NamedTuple):
     stride: int
 
 
+class Design(NamedTuple):
+    """Of the convolutions for a 64 × 64 image."""
+
+    layers: Sequence[Convolution]
+    contrast: bool = False
+    """Bring out what changes, which is often a few pixels before a still background.
+
+    The first layer then sees the newest frame and the differences between frames, and the features
+    are standardised over the batch.
+    """
+
+
+class _Standardize(nn.Module):
+    """Takes off each feature's mean, and divides all by one spread.
+
+    Without it, a loss on predicted latents is soonest met by making them all the same. In `eval`
+    mode it uses the statistics of the latest batches.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("variance", torch.ones(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, variance = self.mean, self.variance
+        if self.training:
+            mean = x.mean(0)
+            variance = (x - mean).square().mean()
+            for kept, new in [(self.mean, mean.detach()), (self.variance, variance.detach())]:
+                kept.copy_(torch.where(variance.isfinite(), kept.lerp(new, _MOMENTUM), kept))
+        return (x - mean) * (variance + 1e-8).rsqrt()
+
+
+def _differences(frames: int) -> Tensor:
+    """[frames, frames]: row i is frame i + 1 less frame i, amplified. The last is the newest."""
+    identity = torch.eye(frames)
+    return torch.cat([_MOTION_GAIN * identity.diff(dim=0), identity[-1:]])
+
+
 class _Layer(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: Sequence[int], stride: int) -> None:
         super().__init__()
@@ -71,14 +117,20 @@ class _Layer(nn.Module):
         kernel = self.weight.shape[2:]
         return tuple((s - 1) * self.stride + k for s, k in zip(sides, kernel, strict=True))
 
-    def on_raw(self, lines: Tensor, depth: int, scale: float, offset: float) -> Tensor:
+    def on_raw(
+        self, lines: Tensor, depth: int, scale: float, offset: float, mix: Tensor | None
+    ) -> Tensor:
         """`forward(scale * images + offset)`, for images [count, planes, height, width × depth].
 
-        The weights are scaled and rearranged to suit the images, which are far larger. A CPU takes
-        as few at a time as keep their float32 form in its cache.
+        `mix` [frames, frames] first combines their frames. All this is done to the weights, since
+        the images are far larger. A CPU takes as few at a time as keep their float32 form in its
+        cache.
         """
-        weight = self.weight.unflatten(1, (-1, depth)).movedim(2, -1).flatten(-2) * scale
-        bias = self.bias + offset * self.weight.sum((1, 2, 3))
+        weight: Tensor = self.weight
+        if mix is not None:
+            weight = (mix.T @ weight.view(len(weight), len(mix), -1)).reshape(weight.shape)
+        bias = self.bias + offset * weight.sum((1, 2, 3))
+        weight = weight.unflatten(1, (-1, depth)).movedim(2, -1).flatten(-2) * scale
         whole = not lines.is_cpu or torch.compiler.is_exporting()
         parts = [lines] if whole else lines.split(_CACHED_VALUES // lines[0].numel() + 1)
         strides = (self.stride, self.stride * depth)
@@ -88,14 +140,16 @@ class _Layer(nn.Module):
 class ConvNet(nn.Module):
     """Convolutions with ReLU between them, on an image scaled to [-0.5, 0.5].
 
-    `plan` suits 64 × 64. A smaller image skips the layers that would leave it under 3 wide, and a
-    larger one is halved again before the last. Any other size is padded at its bottom and right,
-    so that the strides leave no pixel unseen.
+    An image under 64 × 64 skips the layers that would leave it under 3 wide, and a larger one is
+    halved again before the last. Any other size is padded at its bottom and right, so that the
+    strides leave no pixel unseen.
     """
 
-    def __init__(self, part: ObsSpec, frames: int, plan: Sequence[Convolution]) -> None:
+    _mix: Tensor | None
+
+    def __init__(self, part: ObsSpec, frames: int, design: Design) -> None:
         super().__init__()
-        self._part, self.layers = part, nn.ModuleList()
+        self._part, self.layers, plan = part, nn.ModuleList(), design.layers
         self._sides = part.sides
         self._rounding = math.floor if part.sides == _PLANNED_SIDES else math.ceil
         self._channels = frames * part.size // math.prod(part.sides)
@@ -106,6 +160,9 @@ class ConvNet(nn.Module):
                 self._add(Convolution(plan[-1].channels, kernel=3, stride=2))
             self._add(plan[-1])
         self.width = self._channels * math.prod(self._sides)
+        contrast = design.contrast and len(self.layers) > 0
+        self.standardize = _Standardize(self.width) if contrast else nn.Identity()
+        self.register_buffer("_mix", _differences(frames) if contrast else None, persistent=False)
         needed = self._sides
         for built in reversed(self._typed_layers()):
             needed = built.sides_behind(needed)
@@ -130,10 +187,10 @@ class ConvNet(nn.Module):
         lines = stacks.reshape(math.prod(leading), -1, part.sides[0], part.sides[1] * depth)
         if self._below or self._right:
             lines = functional.pad(lines, (0, self._right * depth, 0, self._below))
-        x = first.on_raw(lines, depth, scale, offset)
+        x = first.on_raw(lines, depth, scale, offset, self._mix)
         for layer in others:
             x = layer(x.relu_())
-        return x.reshape(*leading, self.width)
+        return self.standardize(x.flatten(1)).reshape(*leading, self.width)
 
     def _typed_layers(self) -> list[_Layer]:
         return [layer for layer in self.layers if isinstance(layer, _Layer)]

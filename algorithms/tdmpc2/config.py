@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, Compute, DataNeeds, Policy, Updater
 from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
@@ -192,6 +193,11 @@ class TDMPC2(Algorithm):
         return {} if self.plan else {f"tdmpc2.{key}": "tdmpc2.plan=false" for key in _PLANNER_KEYS}
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
+        if spec.images and self.convolutions == "light" and self.batch_size == 1:
+            raise InputError(
+                "tdmpc2.batch_size=1 is too small for tdmpc2.convolutions=light, which compares "
+                "the images of a batch. Raise it."
+            )
         return DataNeeds(window_steps=self.horizon, batch_size=self.batch_size)
 
     def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:

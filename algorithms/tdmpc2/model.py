@@ -9,7 +9,7 @@ from planfleet.algorithms import bins
 from planfleet.algorithms.activations import simnorm
 from planfleet.algorithms.branches import Branches, gumbel
 from planfleet.algorithms.encoder import ImageEncoder, Vectors
-from planfleet.algorithms.images import ConvNet, Convolution
+from planfleet.algorithms.images import ConvNet, Convolution, Design
 from planfleet.algorithms.layers import MLP, Ensemble, Layer
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.common.protocols import Tensors
@@ -18,8 +18,10 @@ from planfleet.common.specs import TaskSpec
 TARGET_Q = "target_q."
 """Imported weights also hold the target Q, under this prefix. Only fine-tuning reads it."""
 _CONVOLUTIONS = {
-    "published": [Convolution(32, *own) for own in [(7, 2), (5, 2), (3, 2), (3, 1)]],
-    "light": [Convolution(16, 4, 4), Convolution(32, 4, 2), Convolution(32, 3, 2)],
+    "published": Design([Convolution(32, *own) for own in [(7, 2), (5, 2), (3, 2), (3, 1)]]),
+    "light": Design(
+        [Convolution(16, 4, 4), Convolution(32, 4, 2), Convolution(32, 3, 2)], contrast=True
+    ),
 }
 _DOUBTFUL = -2.0
 """A choice counts as legal unless the logit that predicts so is below this, a chance of 12%."""

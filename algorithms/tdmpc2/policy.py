@@ -21,7 +21,7 @@ class TDMPC2Policy:
         precision.check(compute)
         self._precision = compute.precision
         with torch.device(compute.device):
-            self.model = WorldModel(config, spec).requires_grad_(False)
+            self.model = WorldModel(config, spec).requires_grad_(False).eval()
         self._terminates = False
         # One iteration is compiled, not the whole plan: that takes a fraction of the time.
         self._refine = {flag: compiled(planner.refine, compute) for flag in (False, True)}

@@ -3,6 +3,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
+from planfleet import InputError
 from planfleet.algorithms import images
 from planfleet.algorithms.compiling import fused
 from planfleet.algorithms.tdmpc2.config import TDMPC2
@@ -22,9 +23,12 @@ def draw(part, *leading):
     return torch.randint(256, (*leading, *part.shape), dtype=torch.uint8, generator=generator)
 
 
+def spec_for(part):
+    return make_spec(frame_stack=3).model_copy(update={"obs": {"state": part}})
+
+
 def model_for(part, **config):
-    spec = make_spec(frame_stack=3).model_copy(update={"obs": {"state": part}})
-    return TDMPC2(hidden_width=8, **config).make_updater(spec, Compute(), seed=0).model
+    return TDMPC2(hidden_width=8, **config).make_updater(spec_for(part), Compute(), seed=0).model
 
 
 LAYOUTS = [image(33, 40), image(3, 33, 40), image(33, 40, 3, last=True)]
@@ -76,15 +80,22 @@ def test_an_image_of_any_size_gives_a_latent_from_a_modest_number_of_weights(sid
 
 
 @pytest.mark.parametrize("part", [*LAYOUTS, image(2, 33, 40, 3, last=True)])
-def test_the_first_layer_on_raw_images_equals_it_on_scaled_planes_with_its_gradients(part):
-    net = images.ConvNet(part, 3, [images.Convolution(4, 5, 3)] * 2)
+@pytest.mark.parametrize("contrast", [False, True])
+def test_the_first_layer_on_raw_images_equals_it_on_scaled_planes_with_its_gradients(
+    part, contrast
+):
+    net = images.ConvNet(part, 3, images.Design([images.Convolution(4, 5, 3)] * 2, contrast))
     net.initialize(torch.Generator().manual_seed(0))
     layer, stacks, depth = net.layers[0], draw(part, 150, 3), 3 if part.channels_last else 1
     planes = (stacks.movedim(-1, -3) if part.channels_last else stacks).reshape(150, -1, 33, 40)
-    raw = layer.on_raw(stacks.view(150, -1, 33, 40 * depth), depth, 0.004, -0.6)
+    planes = 0.004 * planes - 0.6
+    if contrast:
+        old, middle, new = planes.chunk(3, 1)
+        planes = torch.cat([4 * (middle - old), 4 * (new - middle), new], 1)
+    raw = layer.on_raw(stacks.view(150, -1, 33, 40 * depth), depth, 0.004, -0.6, net._mix)
     found, expected = (
         (y, torch.autograd.grad(y.square().mean(), [*layer.parameters()]))
-        for y in (raw, layer(0.004 * planes - 0.6))
+        for y in (raw, layer(planes))
     )
     assert_close(found, expected, atol=1e-5, rtol=1e-4)
 
@@ -95,5 +106,27 @@ def test_every_pixel_reaches_the_features(sides, convolutions):
     part = image(*sides, 3, last=True)
     net = model_for(part, convolutions=convolutions).encoder.images[0]
     stacks = draw(part, 8, 3).float().requires_grad_()
-    net(stacks).square().sum().backward()
+    net.eval()(stacks).square().sum().backward()
     assert stacks.grad.abs().sum(0).all()
+
+
+def test_light_features_are_standardised_and_a_policy_gets_them_for_one_image_as_in_a_batch():
+    part, config = image(64, 64, 3, last=True), {"convolutions": "light"}
+    model, stacks = model_for(part, **config), torch.full((16, 3, 64, 64, 3), 100.0)
+    for index, stack in enumerate(stacks):
+        stack[:, 30:34, 2 * index : 2 * index + 8] = 255
+    with torch.no_grad():
+        features = [model.encoder.images[0](stacks) for _ in range(100)][-1]
+        latents = model.encode({"state": stacks})
+        model.encode({"state": stacks * torch.nan})  # Its update would be skipped.
+    assert_close(features.mean(0), torch.zeros(288), atol=1e-4, rtol=0)
+    assert features.square().mean() == pytest.approx(1, abs=0.01)
+
+    policy = TDMPC2(hidden_width=8, **config).make_policy(spec_for(part), Compute())
+    policy.load_weights(model.state_dict())
+    assert_close(policy.model.encode({"state": stacks[5:6]}), latents[5:6], atol=1e-4, rtol=0)
+
+
+def test_a_batch_of_one_image_cannot_be_standardised():
+    with pytest.raises(InputError, match="batch_size=1"):
+        TDMPC2(convolutions="light", batch_size=1).data_needs(spec_for(image(64, 64)))

@@ -95,6 +95,7 @@ def test_the_policy_and_the_planner_learn_the_best_choices_and_later_steps_keep_
 @pytest.mark.usefixtures("as_graphs")
 def test_images_and_masked_choices_are_traced_as_whole_graphs(config, device):
     spec, results = mixed_spec(3), []
+    config = config.model_copy(update={"convolutions": "light"})
     for compute in (Compute(device), Compute(device, True)):
         updater, policy = config.make_updater(spec, compute, 0), config.make_policy(spec, compute)
         batch = mixed_batch(spec, device)
