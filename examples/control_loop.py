@@ -18,25 +18,35 @@ import onnxruntime
 
 
 class Policy:
-    """For one environment. The file's metadata says what each of its ports is for."""
+    """For one environment. The file's metadata says what each of its ports is for.
+
+    Each port has one array in `arrays`, which onnxruntime reads or writes in place.
+    """
 
     def __init__(self, path: str, seed: int = 0, threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        options.add_free_dimension_override_by_name("batch", 1)
         self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self.about = json.loads(self.session.get_modelmeta().custom_metadata_map["planfleet"])
-        self.names = [port["name"] for port in self.about["outputs"]]
+        self.binding, self.arrays = self.session.io_binding(), {}
+        for side, bind in [
+            ("inputs", self.binding.bind_ortvalue_input),
+            ("outputs", self.binding.bind_ortvalue_output),
+        ]:
+            for port in self.about[side]:
+                array = self.arrays[port["name"]] = np.zeros([1, *port["shape"][1:]], port["dtype"])
+                bind(port["name"], onnxruntime.OrtValue.ortvalue_from_numpy(array))
         self.rng = np.random.default_rng(seed)
         self.reset()
 
     def reset(self) -> None:
-        self.last: dict[str, np.ndarray] = {}
+        self.is_first = True
 
     def act(self, obs: Any, mask: Any = None) -> np.ndarray:
-        """`mask` is flat. A nested action's parts are in `last`, named such as `action.grip`."""
-        feeds = {}
+        """`mask` is flat. A nested action's parts are in `arrays`, named such as `action.grip`."""
         for port in self.about["inputs"]:
-            shape = port["shape"][1:]
+            array = self.arrays[port["name"]]
             match port["role"]:
                 case "observation":
                     value = obs
@@ -45,14 +55,18 @@ class Policy:
                 case "mask":
                     value = mask
                 case "is_first":
-                    value = not self.last
+                    value = self.is_first
                 case "noise":
-                    value = self.rng.standard_normal(shape, np.float32)
+                    value = self.rng.standard_normal(array.shape[1:], np.float32)
                 case "state":
-                    value = self.last[port["next"]][0] if self.last else np.zeros(shape)
-            feeds[port["name"]] = np.asarray(value, port["dtype"])[None]
-        self.last = dict(zip(self.names, self.session.run(self.names, feeds), strict=True))
-        return self.last["action"][0]
+                    value = self.arrays[port["next"]][0]
+            value = np.asarray(value)
+            if value.shape != array.shape[1:]:
+                raise ValueError(f"{port['name']} needs {array.shape[1:]}, not {value.shape}.")
+            array[0] = value
+        self.session.run_with_iobinding(self.binding)
+        self.is_first = False
+        return self.arrays["action"][0].copy()
 
 
 class ControlSuite:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
@@ -76,7 +77,7 @@ def test_a_planner_for_observations_near_100_and_actions_up_to_10_matches_over_w
         "state.mean",
     ]
     assert names(policy, "outputs") == ["action", "next_state.frames.state", "next_state.mean"]
-    session = policy.session
+    session = onnxruntime.InferenceSession(FILE)
     for port, own in zip(
         [*session.get_inputs(), *session.get_outputs()],
         policy.about["inputs"] + policy.about["outputs"],
@@ -84,6 +85,8 @@ def test_a_planner_for_observations_near_100_and_actions_up_to_10_matches_over_w
     ):
         assert (port.name, port.shape) == (own["name"], own["shape"])
     assert str(ROOT).encode() not in FILE.read_bytes()
+    with pytest.raises(ValueError, match=r"obs needs \(3,\), not \(1,\)"):
+        policy.act([100.0])
 
 
 def test_a_planner_for_images_in_a_dictionary_and_masked_hybrid_actions_matches():
@@ -94,7 +97,7 @@ def test_a_planner_for_images_in_a_dictionary_and_masked_hybrid_actions_matches(
     seen.seed(0)
     for mask in np.random.default_rng(0).random((20, 8)) < 0.4:  # Some branches have no choice.
         flat, wanted = policy.act(obs := seen.sample(), mask), agent.act(obs, mask)
-        found = {key: policy.last[f"action.{key}"][0] for key in actions}
+        found = {key: policy.arrays[f"action.{key}"][0] for key in actions}
         assert actions.contains(found)
         np.testing.assert_allclose(flatten(actions, found), flatten(actions, wanted), atol=1e-3)
         np.testing.assert_allclose(flat, np.hstack(list(found.values())), atol=1e-6)
