@@ -1,4 +1,4 @@
-"""Real learning with default settings, through Ray. `benchmarks/time_to_score.py` times it."""
+"""Real learning with the default preset, through Ray. `benchmarks/time_to_score.py` times it."""
 
 import pytest
 
@@ -22,16 +22,20 @@ def test_the_default_settings_solve(task, goal, steps, actors):
 
 
 @pytest.mark.parametrize(
-    ("task", "goal", "env"),
+    ("task", "goal", "settings"),
     [
         ("CartPole-v1", 475, {}),
-        ("examples.brake:Brake", 17, {"frame_stack": 2}),
+        ("examples.brake:Brake", 17, {"env": {"frame_stack": 2}}),
         ("examples.beacon:Beacon", 16, {}),
         ("examples.courier:Courier", 1.9, {}),
-        ("cartpole-balance", 700, {"obs": "pixels"}),
+        (
+            "cartpole-balance",
+            700,
+            {"env": {"obs": "pixels", "action_repeat": 8}, "tdmpc2": {"batch_size": 64}},
+        ),
     ],
 )
-def test_images_and_choices_are_learned_with_no_illegal_action(task, goal, env):
-    run = planfleet.train(task=task, env=env, stop_at_return=goal, seed=1)
+def test_images_and_choices_are_learned_with_no_illegal_action(task, goal, settings):
+    run = planfleet.train(task=task, stop_at_return=goal, seed=1, **settings)
     assert run.summary["eval_return"] >= goal
     assert run.summary["dropped_steps"] == 0
