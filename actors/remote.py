@@ -1,20 +1,24 @@
-"""An actor and the evaluator as Ray actors."""
+"""An actor, the evaluator and a collector as Ray actors."""
 
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import ray
 from ray.actor import ActorHandle
 
 from planfleet.actors.actor import Actor
+from planfleet.actors.collector import Collector
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common import pauses
 from planfleet.common.messages import Chunk, Permit, Weights
 from planfleet.common.packets import pack
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
-from planfleet.common.reports import ActorReport, Evaluation, Report
+from planfleet.common.reports import ActorReport, Evaluation
+
+R = TypeVar("R")
 
 
 def _report_pauses(replay: ActorHandle) -> None:
@@ -22,7 +26,7 @@ def _report_pauses(replay: ActorHandle) -> None:
     pauses.listeners.append(lambda paused: replay.note_pause.remote(worker, paused))
 
 
-class RemoteActor(RemoteRole):
+class RemoteActor(RemoteRole[ActorReport]):
     def start(self, make: Callable[[Compute], Actor], replay: ActorHandle) -> None:
         _report_pauses(replay)
         self._actor = make(self.compute)
@@ -72,22 +76,38 @@ class RemoteActor(RemoteRole):
             self._loaded = self._newest
 
 
-class RemoteEvaluator(RemoteRole):
-    def start(self, make: Callable[[Compute], Evaluator], replay: ActorHandle) -> None:
-        _report_pauses(replay)
-        self._evaluator = make(self.compute)
-        self._steps: Iterator[Evaluation | None] = iter(())
+class _Player(RemoteRole[R]):
+    """Plays episodes in steps, each of which gives None but the last."""
 
-    def begin(self, weights: Weights, seed: int) -> tuple[Report | None, list[str]]:
-        self._steps = self._evaluator.stepwise(weights, seed)
-        return self.work(0)
+    _steps: Iterator[R | None] = iter(())
 
-    def _work(self, deadline: float) -> Evaluation | None:
-        """Returns the result once the last episode has ended."""
+    def _work(self, deadline: float) -> R | None:
         for result in self._steps:
             if result is not None or time.monotonic() >= deadline:
                 return result
         return None
 
+
+class RemoteEvaluator(_Player[Evaluation]):
+    def start(self, make: Callable[[Compute], Evaluator], replay: ActorHandle) -> None:
+        _report_pauses(replay)
+        self._evaluator = make(self.compute)
+
+    def begin(self, weights: Weights, seed: int) -> tuple[Evaluation | None, list[str]]:
+        self._steps = self._evaluator.stepwise(weights, seed)
+        return self.work(0)
+
     def halt(self) -> None:
         self._evaluator.close()
+
+
+class RemoteCollector(_Player[list[Chunk]]):
+    def start(self, make: Callable[[Compute], Collector]) -> None:
+        self._collector = make(Compute.at_once(self.compute.device, self.compute.precision))
+
+    def begin(self, seeds: list[int]) -> tuple[list[Chunk] | None, list[str]]:
+        self._steps = self._collector.play(seeds)
+        return self.work(0)
+
+    def halt(self) -> None:
+        self._collector.close()

@@ -6,6 +6,7 @@
   one-hot vector for each branch. A branch is one discrete decision.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,6 +14,9 @@ import numpy as np
 
 from planfleet.common import nests
 from planfleet.common.arrays import ArraySpec
+
+_ROUNDING = 1e-3
+"""By this share of its range, a recorded action may lie outside its bounds."""
 
 
 class ActionPart(ArraySpec):
@@ -79,13 +83,34 @@ class ActionSpec(ArraySpec):
         if not self.parts:
             return np.array(action)
         leading = action.shape[: action.ndim - len(self.shape)]
-        ends = np.cumsum([part.size for part in self.parts])
-        pieces = np.split(action.reshape(*leading, self.size), ends[:-1], -1)
-        leaves = []
-        for part, piece in zip(self.parts, pieces, strict=True):
-            array = piece.astype(part.dtype).reshape((*leading, *part.shape))
+        flat, leaves = action.reshape(*leading, self.size), []
+        for part, span in self.spans():
+            array = flat[..., span].astype(part.dtype).reshape((*leading, *part.shape))
             leaves.append((part.place, array if part.kind == "box" else array[()]))
         return nests.assemble(leaves)
+
+    def pack(self, actions: Any, count: int) -> np.ndarray:
+        """The inverse of `unpack`, for `count` actions. Raises `ValueError` for a wrong one."""
+        flat = np.empty((count, self.size))
+        for part, span in self.spans():
+            values = np.asarray(nests.pick(actions, part.place))
+            if values.shape != (count, *part.shape):
+                name = f"action's {nests.dotted(part.place)}" if part.place else "action"
+                raise ValueError(f"the {name} has shape {values.shape}, not {(count, *part.shape)}")
+            flat[:, span] = values.reshape(count, -1)
+        low, high, discrete = np.array(self.low), np.array(self.high), self.layout.discrete
+        wrong = ~(np.abs(flat - flat.clip(low, high)) <= _ROUNDING * (high - low))
+        wrong[:, discrete] |= flat[:, discrete] != flat.clip(low, high)[:, discrete].round()
+        if wrong.any():
+            step = wrong.any(1).argmax()
+            raise ValueError(f"the action of step {step}, {flat[step]}, is outside its space")
+        return flat.clip(low, high).astype(self.dtype).reshape(count, *self.shape)
+
+    def spans(self) -> Iterator[tuple[ActionPart, slice]]:
+        """Each part, a single Box too, with its place among the stored values."""
+        start = 0
+        for part in self.parts or (ActionPart(shape=self.shape, dtype=self.dtype),):
+            yield part, slice(start, start := start + part.size)
 
     def mend_mask(self, mask: np.ndarray) -> np.ndarray:
         """Allows the first choice of each branch that has none, as Gymnasium's sampling does."""
@@ -109,7 +134,7 @@ class Layout:
     """Tables for converting between the forms. `deploy/export/graph.py` does so in torch."""
 
     def __init__(self, spec: ActionSpec) -> None:
-        parts = spec.parts or (ActionPart(shape=spec.shape, dtype=spec.dtype),)
+        parts = [part for part, _ in spec.spans()]
         sizes, low, high = [part.size for part in parts], np.array(spec.low), np.array(spec.high)
         is_box = np.repeat([part.kind == "box" for part in parts], sizes)
         self.boxes, self.discrete = np.flatnonzero(is_box), np.flatnonzero(~is_box)

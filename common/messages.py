@@ -7,6 +7,9 @@ import numpy as np
 
 from planfleet.common.arrays import Arrays
 
+STORED_VERSION = -1
+"""Stands for the weights behind steps that come from a data set."""
+
 
 class Stream(NamedTuple):
     """One environment's run of episodes. A replaced actor has a new incarnation."""

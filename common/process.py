@@ -6,12 +6,15 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 import torch
 
 from planfleet.common.machine import cpu_count
 from planfleet.common.protocols import Compute, Setup
-from planfleet.common.reports import Report, log
+from planfleet.common.reports import log
+
+R = TypeVar("R")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -42,7 +45,7 @@ class _Notices(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-class RemoteRole(ABC):
+class RemoteRole(ABC, Generic[R]):
     """The base of the roles that run networks in a Ray actor.
 
     The supervisor calls `work` again and again. A role therefore needs no thread and no lock, is
@@ -59,11 +62,11 @@ class RemoteRole(ABC):
             os.nice(setup.niceness)
         self.compute = choose_compute(setup)
 
-    def work(self, seconds: float) -> tuple[Report | None, list[str]]:
+    def work(self, seconds: float) -> tuple[R | None, list[str]]:
         """Works for about this long. Returns a report, and any notices for the user."""
         report = self._work(time.monotonic() + seconds)
         notices, self._notices.messages = self._notices.messages, []
         return report, notices
 
     @abstractmethod
-    def _work(self, deadline: float) -> Report | None: ...
+    def _work(self, deadline: float) -> R | None: ...

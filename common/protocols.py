@@ -17,6 +17,8 @@ if TYPE_CHECKING:  # Settings are read, and refused, without the seconds that to
 Tensors = dict[str, "Tensor"]
 CompileMode = bool | Literal["auto"]
 Precision = Literal["float32", "bfloat16", "int8"]
+STORED = "_stored"
+"""In a run with a data set, a batch has this extra: whether each step comes from that."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,8 @@ class Algorithm(Settings):
     """Fields that may change once the policy is trained."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that shape the networks or the stored data, and so cannot change on resuming."""
+    data_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields that have an effect only in a run with a data set."""
 
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key."""

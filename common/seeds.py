@@ -12,6 +12,7 @@ class Use(IntEnum):
     ENV = 3
     POLICY = 4
     WARMUP = 5
+    COLLECTION = 6
 
 
 def derive_seed(seed: int, use: Use, *place: int) -> int:

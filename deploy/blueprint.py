@@ -1,6 +1,6 @@
 """How to make each role of a run. The makers can be sent to other processes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,12 +8,16 @@ from planfleet.actors.actor import Actor
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common.arrays import Arrays
+from planfleet.common.packets import Packet
 from planfleet.common.protocols import Compute
 from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import TaskSpec
+from planfleet.deploy.data.feed import Feed
 from planfleet.deploy.placement import Placement
 from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.learner.learner import Learner
+from planfleet.replay.config import Stock
 from planfleet.replay.pacing import Schedule
 from planfleet.replay.server import ReplayServer
 
@@ -28,10 +32,14 @@ class Blueprint:
     placement: Placement
     start: Arrays | None = None
     """The weights that `init_from` names, unless a checkpoint has taken their place."""
+    feed: Feed | None = None
+    """The run's data sets, unless a checkpoint holds their steps."""
 
     @property
     def schedule(self) -> Schedule:
         config = self.config
+        if config.data.offline:
+            return Schedule(0, 0, 1.0, 1, 1, first_updates=config.updates)
         return Schedule(
             steps=config.steps,
             warmup_steps=config.warmup_steps,
@@ -39,12 +47,21 @@ class Blueprint:
             envs_per_actor=config.actors.envs,
             total_envs=config.actors.total_envs,
             random_warmup=config.init_from is None,
+            first_updates=config.data.first_updates if config.data.path else 0,
         )
+
+    def stock(self, checkpoint: Checkpoint | None) -> Iterator[Packet]:
+        """The episodes of the data sets that a new replay needs beside that checkpoint."""
+        if self.feed is not None and (self.config.data.share or checkpoint is None):
+            yield from self.feed.packets(self.config, self.spec)
 
     def replay(self) -> Callable[[], ReplayServer]:
         config = self.config
         needs, seed = config.method.data_needs(self.spec), derive_seed(config.seed, Use.REPLAY)
-        return partial(ReplayServer, config.replay, self.spec, needs, self.schedule, seed)
+        share = config.data.share
+        rows = self.feed.rows if self.feed and share else 0
+        stock = Stock(share, rows) if config.data.path else None
+        return partial(ReplayServer, config.replay, self.spec, needs, self.schedule, seed, stock)
 
     def learner(self) -> Callable[[Compute], Learner]:
         seed = derive_seed(self.config.seed, Use.LEARNER)

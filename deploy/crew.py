@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from planfleet.common.errors import RunError
+from planfleet.common.errors import InputError, RunError
 from planfleet.common.reports import Evaluation, log
 from planfleet.deploy.blueprint import Blueprint
 from planfleet.deploy.hardware import Shortage
@@ -81,6 +81,8 @@ class Crew:
 
     def scale(self, count: int) -> bool:
         """Returns whether the fleet must start anew, since a running role's GPU share is fixed."""
+        if self.blueprint.config.data.offline:
+            raise InputError("This run is offline, and has no actors.")
         config, before = self.blueprint.config.with_actors(count), self.blueprint.placement
         try:
             placement = place(config, self._site.hardware())
@@ -133,7 +135,7 @@ class Crew:
         self.blueprint = replace(self.blueprint, placement=placement)
 
     def _follow_count(self) -> None:
-        count, present = self.blueprint.config.actors.count, set(self.fleet.actors)
+        count, present = self.blueprint.config.actor_count, set(self.fleet.actors)
         for number in sorted(present.symmetric_difference(range(count))):
             if number >= count:
                 self.fleet.dismiss(number)

@@ -40,17 +40,15 @@ class Examiner:
 
     def begin_if_due(self) -> None:
         """Training never waits: if the evaluator is busy, it takes the newest weights when free."""
-        config, steps = self._config, self._recorder.tally.steps
+        config, steps = self._config, self._recorder.clock
         if config.eval.episodes and not self.busy and self.winner is None:
-            last, every = (
-                max(self._recorder.eval_steps or 0, config.warmup_steps),
-                config.eval.every,
-            )
-            if (last // every + 1) * every <= steps < config.steps:
+            warmup = 0 if config.data.offline else config.warmup_steps
+            last, every = max(self._recorder.eval_steps or 0, warmup), config.eval.every
+            if (last // every + 1) * every <= steps < config.length:
                 self.begin(self._crew.fleet.weights())
 
     def begin(self, weights: Weights) -> None:
-        self._candidate = _Candidate(weights, self._recorder.tally.steps)
+        self._candidate = _Candidate(weights, self._recorder.clock)
         self.begin_again()
 
     def begin_again(self) -> None:

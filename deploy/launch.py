@@ -62,12 +62,15 @@ def _run(
 ) -> Outcome:
     """Without a folder it claims one, but only once every role is up."""
     draft, stop = resolve(settings), StopRequest()
+    feed = preflight.open_data(draft, checkpoint, stop.check)
     with open_site(draft, stop) as site, contextlib.ExitStack() as stack:
         task, spec, eval_spec = site.inspect(draft)
         if checkpoint is not None:
             check_same_spaces(checkpoint.manifest.spec, spec, f"task={task.name}")
         hardware = site.hardware()
-        config = resolve(settings, hardware.gpus > 0, spec)
+        config = resolve(settings, hardware.gpus > 0, spec, feed.rows if feed else 0)
+        if feed is not None:
+            feed.check(config, spec, local=not hardware.nodes)
         placement = place(config, hardware)
         # Fixed statistics stay as they were, even if the environment's bounds have changed.
         start, obs = None, checkpoint.manifest.spec.obs if checkpoint else spec.obs
@@ -75,9 +78,10 @@ def _run(
             start, obs = fine_tuning.starting_point(config, spec)
         spec, eval_spec = (own.model_copy(update={"obs": obs}) for own in (spec, eval_spec))
         preflight.warn_of_doubts(config, spec)
+        actors = f"{config.actors.count} × {config.actors.envs} environments"
         say(
             f"{config.task} with {config.algorithm}, preset {config.preset}: "
-            f"{config.actors.count} × {config.actors.envs} environments, "
+            f"{'offline' if config.data.offline else actors}, "
             f"learner on the {'GPU' if placement.learner.gpus else 'CPU'}"
             + (f", resuming from step {checkpoint.steps:,}" if checkpoint else "")
         )
@@ -88,7 +92,7 @@ def _run(
         from planfleet.deploy.supervisor import Supervisor
 
         counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
-        blueprint = Blueprint(config, task, spec, eval_spec, placement, start)
+        blueprint = Blueprint(config, task, spec, eval_spec, placement, start, feed)
         crew = Crew(site, blueprint, counters, stop)
         stack.callback(crew.close)
         crew.muster(checkpoint)

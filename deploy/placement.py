@@ -34,7 +34,7 @@ class Placement:
 
 def place(config: RunConfig, hardware: Hardware) -> Placement:
     """Raises where the roles cannot all be placed, since Ray would wait for ever."""
-    actors = config.actors
+    actors, count = config.actors, config.actor_count
     learner_gpus, actor_gpus, evaluator_gpus = _share_gpus(config, hardware)
     if actors.precision == "int8" and actor_gpus:
         raise InputError(
@@ -43,15 +43,15 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
         )
     reserved = 0 if actors.cpus == "auto" else actors.cpus
     if config.runtime == "ray":
-        if actors.count * _LEAST_ACTOR_BYTES > hardware.memory_bytes:
+        if count * _LEAST_ACTOR_BYTES > hardware.memory_bytes:
             raise Shortage(
-                f"actors.count={actors.count} needs at least "
-                f"{actors.count * _LEAST_ACTOR_BYTES / 1e9:.1f} GB of memory; {hardware.name} has "
+                f"actors.count={count} needs at least "
+                f"{count * _LEAST_ACTOR_BYTES / 1e9:.1f} GB of memory; {hardware.name} has "
                 f"{hardware.memory_bytes / 1e9:.1f} GB. Raise actors.envs instead."
             )
-        _check_fits("actors.cpus", reserved, actors.count, hardware.cpus, "CPUs", hardware)
+        _check_fits("actors.cpus", reserved, count, hardware.cpus, "CPUs", hardware)
         for name, amount in actors.resources.items():
-            users = actors.count + bool(config.eval.episodes)
+            users = count + bool(config.eval.episodes)
             present = hardware.resources.get(name, 0)
             _check_fits(f"actors.resources.{name}", amount, users, present, name, hardware)
 
@@ -65,10 +65,10 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
     actor = Seat(reserved, actor_gpus, actors.resources, acting)
     evaluating = setup(evaluator_gpus, reserved, _EVALUATOR_NICENESS)
     evaluator = Seat(0, evaluator_gpus, actors.resources, evaluating)
-    cpus, neighbours = hardware.cpus, actors.count
+    cpus, neighbours = hardware.cpus, count
     if hardware.nodes:
         others = [evaluator] * bool(config.eval.episodes)
-        cpus, neighbours = rehearse(hardware.nodes, learner, actor, actors.count, others)
+        cpus, neighbours = rehearse(hardware.nodes, learner, actor, count, others)
     if not learner_gpus:  # One spare core is left to replay and the evaluator.
         spare = cpus - neighbours * (reserved or 1) - 1
         learner = Seat(0, 0, {}, setup(0, threads=min(spare, _MAX_LEARNER_THREADS)))
@@ -81,7 +81,7 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
     By default they all use a GPU: a CPU plans the published model twice a second, which would
     leave the learner's GPU idle.
     """
-    total, count, evaluators = hardware.gpus, config.actors.count, int(config.eval.episodes > 0)
+    total, count, evaluators = hardware.gpus, config.actor_count, int(config.eval.episodes > 0)
     device, learner, actor = config.learner.device, config.learner.gpus, config.actors.gpus
     if device == "cuda" and (not total or learner == 0):
         cause = (
@@ -145,7 +145,7 @@ def _check_fits(
 
 def _equal_share(units: float, users: int) -> float:
     """A whole unit, or 1/k of one, so that shares fill each unit without a remainder."""
-    return _floor(1 / math.ceil(users / units)) if units else 0.0
+    return _floor(1 / math.ceil(users / units)) if units and users else 0.0
 
 
 def _floor(share: float) -> float:

@@ -1,6 +1,6 @@
 """All that can be checked and decided before a run starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from planfleet.actors.config import EvalConfig
 from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
@@ -10,11 +10,13 @@ from planfleet.common.errors import InputError
 from planfleet.common.protocols import Setup
 from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
+from planfleet.deploy.data.feed import Feed
 from planfleet.deploy.fine_tuning import with_inherited
 from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
+from planfleet.deploy.store.checkpoint import Checkpoint
 
 _FEW_EPISODES = 3
 
@@ -51,10 +53,21 @@ def resolve_here(settings: Sequence[Setting]) -> RunConfig:
     settings = with_inherited(settings)
     draft = resolve(settings)
     spec = inspect(find_task(draft), draft.eval)[0] if draft.task else None
-    return resolve(settings, local_hardware().gpus > 0, spec)
+    feed = open_data(draft, None, lambda: None)
+    return resolve(settings, local_hardware().gpus > 0, spec, feed.rows if feed else 0)
+
+
+def open_data(
+    config: RunConfig, checkpoint: Checkpoint | None, tick: Callable[[], None]
+) -> Feed | None:
+    """A warm start's steps are in its checkpoints, so its data sets may be gone by then."""
+    data = config.data
+    return Feed(data.path, tick) if data.path and (data.share or checkpoint is None) else None
 
 
 def warn_of_doubts(config: RunConfig, spec: TaskSpec) -> None:
+    if config.data.offline:
+        return
     envs = config.actors.total_envs
     if spec.episode_steps and config.steps < _FEW_EPISODES * spec.episode_steps * envs:
         log.warning(

@@ -4,10 +4,11 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
+from rich import progress
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -33,11 +34,12 @@ class Status(NamedTuple):
     updates_per_second: float
     seconds_left: float | None
     bottleneck: str | None
+    unit: str = "steps"
 
     def parts(self) -> list[str]:
         left = "-" if self.seconds_left is None else _clock(self.seconds_left)
         return [
-            f"{self.phase}  {self.steps:,}/{self.total_steps:,} steps",
+            f"{self.phase}  {self.steps:,}/{self.total_steps:,} {self.unit}",
             f"return {_number(self.train_return)}  eval {_number(self.eval_return)}",
             f"{self.steps_per_second:,.0f} steps/s  {self.updates_per_second:,.0f} updates/s",
             f"{_clock(self.seconds)} elapsed  {left} left",
@@ -76,6 +78,21 @@ class Progress:
         if self._live is not None:
             with _surviving_closed_output():
                 self._live.stop()
+
+
+@contextlib.contextmanager
+def counting(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """A bar, and what moves it on. Where there is no terminal, it shows once at its end."""
+    columns = what, progress.BarColumn(), progress.MofNCompleteColumn(), unit
+    bar = progress.Progress(*columns, progress.TimeRemainingColumn(elapsed_when_finished=True))
+    task = bar.add_task(what, total=total)
+    with _surviving_closed_output():
+        bar.start()
+    try:
+        yield lambda count: bar.advance(task, count)
+    finally:
+        with _surviving_closed_output():
+            bar.stop()
 
 
 def say(line: str) -> None:

@@ -26,12 +26,17 @@ class Recorder:
     def __init__(self, crew: Crew, saved: CheckpointWriter, folder: Path, started: float) -> None:
         self._config, self._crew, self._saved = crew.blueprint.config, crew, saved
         self._folder, self._started, self._progress = folder, started, Progress()
-        self._log_every = min(max(self._config.steps // 200, 1), 1000)
+        self._log_every = min(max(self._config.length // 200, 1), 1000)
         self._displayed = self._summarized = -math.inf
         self._eval_return: float | None = None
         self._eval_success: float | None = None
         self.eval_steps: int | None = None
         self._earlier_seconds = max(self._start_from_checkpoint(), crew.counters.seconds)
+
+    @property
+    def clock(self) -> int:
+        """Steps so far. An offline run counts its updates in their place."""
+        return self.tally.updates if self._config.data.offline else self.tally.steps
 
     @property
     def seconds_here(self) -> float:
@@ -53,9 +58,9 @@ class Recorder:
             for step, total_reward, length, success in report.episodes:
                 scalars = {"train/return": total_reward, "train/length": length}
                 self._write(step, scalars | _if_known("train/success", success))
-            # The last step is logged once the learner has caught up with it.
-            if self._logged_steps + self._log_every <= report.steps < self._config.steps:
-                self.log_scalars()
+        # The last step is logged once the learner has caught up with it.
+        if self._logged_steps + self._log_every <= self.clock < self._config.length:
+            self.log_scalars()
 
     def add_evaluation(self, evaluation: Evaluation, steps: int) -> None:
         """`steps` is where the run stood when the evaluated weights were taken."""
@@ -71,9 +76,9 @@ class Recorder:
         self._write(steps, scalars | _if_known("eval/success", self._eval_success))
 
     def log_scalars(self) -> None:
-        self._logged_steps = self.tally.steps
+        self._logged_steps = self.clock
         self.tally.mark(self.seconds)
-        self._write(self.tally.steps, self.tally.take_scalars())
+        self._write(self.clock, self.tally.take_scalars())
 
     def refresh(self, phase: str) -> None:
         """Cheap unless it is time to show or write something."""
@@ -111,8 +116,8 @@ class Recorder:
             manifest = self._saved.last.manifest
             totals = manifest.cut.steps, manifest.updates, manifest.cut.episodes
         self.tally = Tally(self._crew.counters, *totals)
-        self._logged_steps = self.tally.steps
-        self._metrics = MetricsWriter(self._folder, self.tally.steps)
+        self._logged_steps = self.clock
+        self._metrics = MetricsWriter(self._folder, self.clock)
         self._eval_return = self._eval_success = self.eval_steps = None
         seconds = 0.0
         for row in read_rows(self._folder):
@@ -171,12 +176,13 @@ class Recorder:
 
     def _status(self, phase: str) -> Status:
         rates, training = self.tally.rates(), phase == "training"
-        paced = self._config.updates_per_step != "free"
+        paced = self._config.updates_per_step != "free" and not self._config.data.offline
         return Status(
             phase=phase,
             seconds=self.seconds,
-            steps=self.tally.steps,
-            total_steps=self._config.steps,
+            steps=self.clock,
+            total_steps=self._config.length,
+            unit=self._config.clock_unit,
             train_return=self._train_return(),
             eval_return=self._eval_return,
             steps_per_second=rates.steps_per_second,
@@ -190,7 +196,9 @@ class Recorder:
     def _seconds_left(self, rates: Rates) -> float | None:
         """With pacing it goes by updates, which unlike steps keep their rate after the warm-up."""
         config, tally = self._config, self.tally
-        if config.updates_per_step == "free":
+        if config.data.offline:
+            left, rate = float(config.updates - tally.updates), rates.updates_per_second
+        elif config.updates_per_step == "free":
             left, rate = float(config.steps - tally.steps), rates.steps_per_second
         else:
             left = (config.steps - tally.steps) * config.updates_per_step + tally.updates_owed

@@ -46,8 +46,9 @@ def why_finished(summary: dict[str, Any], config: RunConfig) -> str | None:
     goal, score = config.stop_at_return, summary["eval_return"]
     if goal is not None and score is not None and score >= goal:
         return f"it reached stop_at_return={goal:g}. To go on, raise that or set it to null"
-    if summary["steps"] >= config.steps and summary["reason"] == "steps":
-        return f"it has its {summary['steps']:,} steps. To go on, raise steps"
+    unit = config.clock_unit
+    if summary[unit] >= config.length and summary["reason"] == unit:
+        return f"it has its {summary[unit]:,} {unit}. To go on, raise {unit}"
     return None
 
 

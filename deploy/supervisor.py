@@ -47,7 +47,7 @@ class Supervisor:
         try:
             with contextlib.closing(self._saver), self._stop.before_errors():
                 reason, weights = self._train_and_save()
-                self._evaluate_last(weights, finish_earlier=reason == "steps")
+                self._evaluate_last(weights, finish_earlier=reason == self._config.clock_unit)
         except KeyboardInterrupt as interrupt:
             self._recorder.close("stopped", str(interrupt) or "SIGINT")
             raise
@@ -78,8 +78,8 @@ class Supervisor:
         config, tally = self._config, self._recorder.tally
         if self._examiner.winner is not None:
             return "stop_at_return"
-        if tally.steps >= config.steps and tally.learner_caught_up:
-            return "steps"
+        if self._recorder.clock >= config.length and tally.learner_caught_up:
+            return config.clock_unit
         if config.max_seconds and self._recorder.seconds_here >= config.max_seconds:
             return "max_seconds"
         return None
@@ -91,7 +91,7 @@ class Supervisor:
             if learner := fleet.learner_state_if_ready():
                 asked, self._stop.wants_checkpoint = self._stop.wants_checkpoint, False
                 saving = self._checkpoint(learner)
-                in_background(saving, f"a checkpoint at step {self._recorder.tally.steps}", asked)
+                in_background(saving, f"a checkpoint at step {self._recorder.clock}", asked)
                 self._crew.note_checkpoint()
         elif saver.idle and saver.policy_due:
             in_background(saver.policy(fleet.weights()), "the policy")

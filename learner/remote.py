@@ -18,7 +18,7 @@ _IDLE_SECONDS = 0.25
 """With nothing to do for this long it reports, since the run may be at its end."""
 
 
-class RemoteLearner(RemoteRole):
+class RemoteLearner(RemoteRole[LearnerReport]):
     def start(self, make: Callable[[Compute], Learner]) -> None:
         self._learner = make(self.compute)
         self._published_version, self._publish_after = -1, 0.0

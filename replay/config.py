@@ -1,7 +1,7 @@
 """Replay's settings, and the memory that they take."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -17,13 +17,22 @@ _MODEST_BYTES = 2 * 10**9
 
 class ReplayConfig(Settings):
     capacity: Annotated[int, Field(ge=2, lt=2**31), DERIVED] = _USUAL_CAPACITY
-    """Steps kept, and each episode's first observation. `auto`: 1M; for images, fewer if enough."""
+    """Steps kept, and each episode's first observation. `auto`: 1M or fewer, and any data set."""
+
+
+class Stock(NamedTuple):
+    """What replay must know of a run's data sets."""
+
+    share: float
+    """Of each batch. With none, their steps join the ring and are evicted like any others."""
+    rows: int
+    """The places that they take beside the ring."""
 
 
 def default_capacity(steps: int, spec: TaskSpec) -> int:
     """A short run with images is not refused for memory that it would never fill."""
-    row_bytes = sum(array.nbytes for array in spec.observed.values())
-    return min(max(_MODEST_BYTES // row_bytes, steps + steps // 10, 2), _USUAL_CAPACITY)
+    seen_bytes = sum(array.nbytes for array in spec.observed.values())
+    return min(max(_MODEST_BYTES // seen_bytes, steps + steps // 10, 2), _USUAL_CAPACITY)
 
 
 def columns(spec: TaskSpec, extras: Mapping[str, ArraySpec]) -> dict[str, ArraySpec]:
@@ -45,13 +54,17 @@ def columns(spec: TaskSpec, extras: Mapping[str, ArraySpec]) -> dict[str, ArrayS
     }
 
 
+def row_bytes(spec: TaskSpec, extras: Mapping[str, ArraySpec]) -> int:
+    return sum(array.nbytes for array in columns(spec, extras).values())
+
+
 def check_fits(capacity: int, row: Mapping[str, ArraySpec]) -> None:
     """Refuses a replay that would outgrow this machine, which would only show hours into a run."""
-    row_bytes = sum(array.nbytes for array in row.values())
+    each = sum(array.nbytes for array in row.values())
     memory = memory_bytes()
-    if capacity * row_bytes > memory:
+    if capacity * each > memory:
         raise InputError(
-            f"replay.capacity={capacity:,} needs {capacity * row_bytes / 1e9:.1f} GB "
-            f"({row_bytes:,} bytes a step); this machine has {memory / 1e9:.1f} GB. "
-            f"Try replay.capacity={memory // 2 // row_bytes}."
+            f"replay.capacity={capacity:,} needs {capacity * each / 1e9:.1f} GB "
+            f"({each:,} bytes a step); this machine has {memory / 1e9:.1f} GB. "
+            f"Try replay.capacity={memory // 2 // each}."
         )

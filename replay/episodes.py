@@ -6,13 +6,27 @@ from typing import Any
 import numpy as np
 
 from planfleet.common.arrays import Arrays
-from planfleet.common.messages import Cut
+from planfleet.common.messages import Chunk, Cut, Stream
 from planfleet.common.specs import TaskSpec
 
 
 def join_episodes(
     segments: Iterable[tuple[int, Arrays]], cut: Cut, spec: TaskSpec
 ) -> Iterator[dict[str, Any]]:
+    """As `planfleet.read_episodes` gives them."""
+    return (
+        {
+            "obs": spec.join_obs(episode.obs),
+            "action": spec.action.unpack(episode.action),
+            "reward": episode.reward,
+            "terminated": episode.terminated,
+            "truncated": episode.truncated,
+        }
+        for episode in whole_episodes(segments, cut)
+    )
+
+
+def whole_episodes(segments: Iterable[tuple[int, Arrays]], cut: Cut) -> Iterator[Chunk]:
     """Oldest first. An episode whose start was evicted begins at its oldest row that is left."""
     rows: Arrays = {}
     for position, segment in segments:
@@ -21,10 +35,10 @@ def join_episodes(
             if name not in rows:
                 rows[name] = np.zeros((cut.end - cut.start, *column.shape[1:]), column.dtype)
             rows[name][places[places >= 0]] = column[places >= 0]
-    return _follow(rows, {row - cut.start for row in cut.open_rows}, spec) if rows else iter(())
+    return _follow(rows, {row - cut.start for row in cut.open_rows}) if rows else iter(())
 
 
-def _follow(rows: Arrays, still_open: set[int], spec: TaskSpec) -> Iterator[dict[str, Any]]:
+def _follow(rows: Arrays, still_open: set[int]) -> Iterator[Chunk]:
     """An episode that neither terminated nor goes on was cut short, if only by a lost actor."""
     places, back = np.arange(len(rows["back"])), rows["back"]
     linked = (back > 0) & (back <= places)
@@ -37,10 +51,14 @@ def _follow(rows: Arrays, still_open: set[int], spec: TaskSpec) -> Iterator[dict
             path.append(ahead[path[-1]])
         last = path[-1]
         terminated = bool(rows["terminated"][last])
-        yield {
-            "obs": spec.join_obs({name: rows[f"obs/{name}"][path] for name in spec.obs}),
-            "action": spec.action.unpack(rows["action"][path[1:]]),
-            "reward": rows["reward"][path[1:]],
-            "terminated": terminated,
-            "truncated": bool(rows["truncated"][last]) or not (terminated or last in still_open),
-        }
+        yield Chunk(
+            stream=Stream(0, 0, 0),
+            sequence=0,
+            version=int(rows["version"][start]),
+            obs={name[4:]: own[path] for name, own in rows.items() if name.startswith("obs/")},
+            action=rows["action"][path[1:]],
+            reward=rows["reward"][path[1:]],
+            first=bool(rows["first"][start]),
+            terminated=terminated,
+            truncated=bool(rows["truncated"][last]) or not (terminated or last in still_open),
+        )

@@ -16,6 +16,8 @@ class Schedule:
     total_envs: int
     random_warmup: bool = True
     """Otherwise the policy acts from the first step."""
+    first_updates: int = 0
+    """Made on a data set, and earned by no step. With `steps` at 0, they are the whole run."""
 
     @property
     def chunk_steps(self) -> int:
@@ -38,12 +40,12 @@ class Pacer:
         self.updates = 0
         """Batches handed to the learner."""
         self._in_flight: dict[int, int] = {}
-        self._offset = 0.0
+        self._offset = float(schedule.first_updates)
 
     def restore(self, steps: int, updates: int, earned: float | None) -> None:
         """The learner is owed what it was owed before, so a new ratio holds only for new steps."""
         self.steps, self.updates = steps, updates
-        if earned is not None or updates:
+        if self.schedule.steps and (earned is not None or updates):
             balance = updates if earned is None else earned
             self._offset = balance - (self.schedule.updates_per_step or 0) * steps
 

@@ -89,3 +89,6 @@ class RemoteReplay:
 
     async def load(self, position: int, rows: Arrays) -> None:
         self._server.load(position, rows)
+
+    async def stock(self, packet: Packet) -> None:
+        self._server.stock(packet)

@@ -1,43 +1,47 @@
 """Windows of consecutive steps, drawn uniformly over steps at a cost that ignores replay's size."""
 
+from typing import Any
+
 import numpy as np
 
 from planfleet.common.errors import InputError
-from planfleet.common.messages import Bundle
-from planfleet.common.protocols import DataNeeds
+from planfleet.common.messages import STORED_VERSION, Bundle
+from planfleet.common.protocols import STORED, DataNeeds
 from planfleet.replay.storage import Storage
 
 _MAX_ROUNDS = 1000
 
 
 class Sampler:
-    def __init__(self, storage: Storage, needs: DataNeeds, frame_stack: int, seed: int) -> None:
-        self._storage, self._needs, self._frame_stack = storage, needs, frame_stack
+    def __init__(self, needs: DataNeeds, frame_stack: int, seed: int, marks_stored: bool) -> None:
+        self._needs, self._frame_stack, self._marks_stored = needs, frame_stack, marks_stored
         self.rng = np.random.default_rng(seed)
 
-    def sample(self, batches: int, task_terminates: bool) -> Bundle:
+    def sample(self, storage: Storage, batches: int, windows: int, task_terminates: bool) -> Bundle:
         """A window starts at any step, so that a termination is seen at every place in one."""
-        storage, steps, frames = self._storage, self._needs.window_steps, self._frame_stack
-        path = list(self._draw_starts(batches * self._needs.batch_size))
+        steps, frames = self._needs.window_steps, self._frame_stack
+        path = list(self._draw_starts(storage, batches * windows))
         for _ in range(steps):
             path.append(path[-1] + storage.read("ahead", path[-1]))
         # [batches, history and time, windows]
         positions = np.stack([row.reshape(batches, -1) for row in path], 1)
         before, after = positions[:, frames - 1 : -1], positions[:, frames:]
         mask = after != before
+        extras = storage.read_group("extras", after)
+        if self._marks_stored:
+            extras[STORED] = storage.read("version", after) == STORED_VERSION
         return Bundle(
             obs=storage.read_group("obs", positions),
             action=storage.read("action", after),
             reward=storage.read("reward", after).astype(np.float32),
             terminated=storage.read("terminated", after) & mask,
             mask=mask,
-            extras=storage.read_group("extras", after),
+            extras=extras,
             task_terminates=task_terminates,
         )
 
-    def _draw_starts(self, count: int) -> np.ndarray:
+    def _draw_starts(self, storage: Storage, count: int) -> np.ndarray:
         """Positions [frame_stack, count]: rows that have a step ahead, each after its history."""
-        storage = self._storage
         found = np.empty((self._frame_stack, 0), np.int64)
         # Each draw is a cache miss in a large ring, so take only a few more than will be usable.
         rows_per_step = (storage.end - storage.start) / max(storage.steps, 1)
@@ -58,3 +62,14 @@ class Sampler:
             f"replay.capacity={storage.capacity} is too small to hold a whole step of this run. "
             "Raise it."
         )
+
+
+def side_by_side(one: Bundle, other: Bundle) -> Bundle:
+    """Each batch has the windows of both."""
+
+    def join(a: Any, b: Any) -> Any:
+        if isinstance(a, dict):
+            return {name: join(a[name], b[name]) for name in a}
+        return np.concatenate([a, b], 2) if isinstance(a, np.ndarray) else a
+
+    return Bundle(**join(vars(one), vars(other)))

@@ -8,9 +8,9 @@ from planfleet.common.packets import Header, Packet
 from planfleet.common.protocols import DataNeeds
 from planfleet.common.reports import EpisodeEnd, ReplayReport
 from planfleet.common.specs import TaskSpec
-from planfleet.replay.config import ReplayConfig, columns
+from planfleet.replay.config import ReplayConfig, Stock, check_fits, columns, row_bytes
 from planfleet.replay.pacing import Pacer, Schedule
-from planfleet.replay.sampling import Sampler
+from planfleet.replay.sampling import Sampler, side_by_side
 from planfleet.replay.storage import Chain, Storage
 
 # Batches travel in bundles, since a call costs more than a small batch does.
@@ -27,12 +27,23 @@ class _OpenEpisode(Chain):
 
 class ReplayServer:
     def __init__(
-        self, config: ReplayConfig, spec: TaskSpec, needs: DataNeeds, schedule: Schedule, seed: int
+        self,
+        config: ReplayConfig,
+        spec: TaskSpec,
+        needs: DataNeeds,
+        schedule: Schedule,
+        seed: int,
+        stock: Stock | None = None,
     ) -> None:
         row = columns(spec, needs.extras)
         self.pacer = Pacer(schedule)
-        self._storage = Storage(config.capacity, row)
-        self._sampler = Sampler(self._storage, needs, spec.frame_stack, seed)
+        check_fits(config.capacity, row)
+        share, kept_rows = stock or (0.0, 0)
+        self._storage = Storage(max(config.capacity - kept_rows, 2), row)
+        self._kept = Storage(kept_rows, row) if share else None
+        self._windows = needs.batch_size
+        self._kept_windows = max(round(share * needs.batch_size), 1)
+        self._sampler = Sampler(needs, spec.frame_stack, seed, marks_stored=stock is not None)
         self._open: dict[Stream, _OpenEpisode] = {}
         self._next_sequence: dict[Stream, int] = {}
         self._retired: dict[int, int] = {}
@@ -40,10 +51,10 @@ class ReplayServer:
         self._episode_count = 0
         self._task_terminates = False
 
-        row_bytes = sum(array.nbytes for array in row.values())
-        batch_bytes = row_bytes * (needs.window_steps + spec.frame_stack) * needs.batch_size
+        each = row_bytes(spec, needs.extras)
+        batch_bytes = each * (needs.window_steps + spec.frame_stack) * needs.batch_size
         self._bundle_batches = min(max(_BUNDLE_BYTES // batch_bytes, 1), _BUNDLE_BATCHES)
-        self._segment_rows = max(_SEGMENT_BYTES // row_bytes, 1)
+        self._segment_rows = max(_SEGMENT_BYTES // each, 1)
 
     def push(self, actor: int, packet: Packet) -> None:
         """Stores what an actor made of its permit. A chunk seen before is ignored."""
@@ -54,6 +65,13 @@ class ReplayServer:
             if chunk.steps:
                 pieces.append((chunk.first_row, chunk.steps, episode))
         self._storage.append(packet.rows, pieces)
+
+    def stock(self, packet: Packet) -> None:
+        """Stores whole episodes of a data set. They are no steps of the run's."""
+        episodes = list(packet.headers())
+        self._task_terminates |= any(episode.terminated for episode in episodes)
+        pieces = [(episode.first_row, episode.steps, Chain()) for episode in episodes]
+        (self._kept or self._storage).append(packet.rows, pieces)
 
     def retire(self, actor: int, incarnation: int) -> bool:
         """Ends an actor's open episodes, and takes no more from it. Returns if it gave anything."""
@@ -69,16 +87,25 @@ class ReplayServer:
         return incarnation <= self._retired.get(actor, -1)
 
     def may_sample(self) -> bool:
-        return self.pacer.may_update() and self._storage.end > self._storage.start
+        has_rows = self._kept is not None or self._storage.end > self._storage.start
+        return self.pacer.may_update() and has_rows
 
     def sample(self) -> Bundle:
-        """Call only while `may_sample`."""
+        """Call only while `may_sample`. Kept data fills batches alone until the ring has steps."""
         batches = self.pacer.take_batches(self._bundle_batches)
-        return self._sampler.sample(batches, self._task_terminates)
+
+        def of(storage: Storage, windows: int) -> Bundle:
+            return self._sampler.sample(storage, batches, windows, self._task_terminates)
+
+        if self._kept is None:
+            return of(self._storage, self._windows)
+        if not self._storage.steps or not (others := self._windows - self._kept_windows):
+            return of(self._kept, self._windows)
+        return side_by_side(of(self._kept, self._kept_windows), of(self._storage, others))
 
     def report(self) -> ReplayReport:
         ended, self._ended = self._ended, []
-        pacer, size = self.pacer, self._storage.steps
+        pacer, size = self.pacer, self._storage.steps + (self._kept.steps if self._kept else 0)
         return ReplayReport(pacer.steps, size, ended, pacer.updates_due, self._episode_count)
 
     def cut(self, saved_until: int) -> tuple[Cut, list[range]]:

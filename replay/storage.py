@@ -18,7 +18,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from planfleet.common.arrays import Arrays, ArraySpec
-from planfleet.replay.config import check_fits
 
 
 @dataclass
@@ -39,7 +38,6 @@ class Storage:
         import torch
         from tensordict import TensorDict
 
-        check_fits(capacity, row)
         self.capacity = capacity
         self.end = 0
         """The position of the next row."""

@@ -10,7 +10,7 @@ import torch
 from planfleet.common.actions import ActionSpec
 from planfleet.common.arrays import ArraySpec
 from planfleet.common.messages import Chunk, Stream
-from planfleet.common.protocols import Algorithm, Batch, DataNeeds, Decision
+from planfleet.common.protocols import STORED, Algorithm, Batch, DataNeeds, Decision
 from planfleet.common.specs import ObsSpec, TaskSpec
 from tests.envs import ACTION, EPISODE, INDEX, TIME
 
@@ -64,8 +64,9 @@ class FakeUpdater:
         assert (batch.extras["seen"] == stacks[:-1].float())[planned].all()
         assert (batch.extras["previous"] == before[..., ACTION].float())[planned].all()
         self.one_step_episodes += (batch.terminated[0] & (after[0, :, TIME] == 1)).sum()
+        stored = {"learner/stored": batch.extras[STORED][0].sum()} if STORED in batch.extras else {}
         self.version += torch.nan if self.version == self.config.nan_at else 1
-        return {"loss/fake": self.version.clone()}
+        return {"loss/fake": self.version.clone()} | stored
 
     def weights(self):
         return {"version": self.version}

@@ -59,10 +59,9 @@ def read_mask(spec: TaskSpec, mask: Any) -> Arrays:
         legal = np.ravel(mask) != 0
     else:
         _check_keys(action, mask)
-        ends = np.cumsum([part.size for part in action.parts])
-        counts = np.split(np.subtract(action.high, action.low) + 1, ends[:-1])
-        pieces = zip(action.parts, counts, strict=True)
-        legal = np.concatenate([_of_part(p, n, mask) for p, n in pieces if p.kind != "box"])
+        counts = np.subtract(action.high, action.low) + 1
+        branches = [(part, counts[span]) for part, span in action.spans() if part.kind != "box"]
+        legal = np.concatenate([_of_part(part, own, mask) for part, own in branches])
     return {MASK: action.mend_mask(legal)}
 
 

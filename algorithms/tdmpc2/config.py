@@ -24,6 +24,7 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 _PLANNER_KEYS = (
     *("candidates", "policy_candidates", "elites", "iterations"),
     *("temperature", "min_std", "max_std", "choice_floor", "survival"),
+    "disagreement_weight",
 )
 
 
@@ -75,6 +76,7 @@ class TDMPC2(Algorithm):
         *("encoder_width", "encoder_depth", "hidden_width", "latent_width", "q_heads", "bins"),
         "convolutions",
     )
+    data_keys: ClassVar[tuple[str, ...]] = ("cloning_weight",)
 
     encoder_width: PositiveInt = 256
     """Width of the encoder's hidden layers."""
@@ -127,6 +129,8 @@ class TDMPC2(Algorithm):
     """The same for discrete actions."""
     saturation_weight: NonNegativeFloat = 0.0
     """Weight of a penalty on the policy's squared mean before tanh. The paper has none."""
+    cloning_weight: NonNegativeFloat = 0.0
+    """Weight of a loss that draws the policy network towards the actions in `data.path`."""
     tau: Fraction = 0.01
     """How far the target Q and the scale of Q values move in one update."""
 
@@ -150,6 +154,8 @@ class TDMPC2(Algorithm):
     """Added to a discrete branch's probabilities in all. About how often exploring is random."""
     survival: Literal["threshold", "probability"] = "threshold"
     """A plan ends where termination is likelier than not, or is weighted by its chance to go on."""
+    disagreement_weight: NonNegativeFloat = 0.0
+    """A plan's last value is the mean of two Q heads, less this times half their difference."""
 
     @model_validator(mode="after")
     def _check_planner(self) -> Self:

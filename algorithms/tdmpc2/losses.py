@@ -9,7 +9,7 @@ from planfleet.algorithms.branches import Branches, gumbel
 from planfleet.algorithms.layers import Ensemble
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash, two_values
-from planfleet.common.protocols import Batch, Tensors
+from planfleet.common.protocols import STORED, Batch, Tensors
 
 
 def td_target(
@@ -81,6 +81,7 @@ def policy_loss(
     action = squash(mean, log_std, normal)
     entropies = {"entropy": scaled_entropy(log_std, normal)}
     bonus = config.entropy_weight * entropies["entropy"]
+    log_chances = logits
     if model.branches is None:
         q = two_values(model.q, z, action, noise["heads"], noise.get("dropout")).mean(0)
     else:
@@ -99,7 +100,18 @@ def policy_loss(
         gain = gain - config.saturation_weight * mean.square().sum(-1)
     real = torch.cat([batch.mask[:1], batch.mask[: len(z) - 1]])
     loss = -(_step_weights(real, config.rho) * gain).sum()
+    if config.cloning_weight and STORED in batch.extras:
+        loss = loss + config.cloning_weight * cloning_loss(mean, log_chances, batch, config.rho)
     return loss, q_scale, {name: each[0].detach().mean() for name, each in entropies.items()}
+
+
+def cloning_loss(mean: Tensor, log_chances: Tensor, batch: Batch, rho: float) -> Tensor:
+    """On a data set's steps: the likeliest values' squared error, and the choices' -ln p."""
+    steps = min(len(mean), len(batch.action))
+    values, choices = batch.action[:steps].tensor_split([mean.shape[-1]], -1)
+    errors = (mean[:steps].tanh() - values).square().sum(-1)
+    errors = errors - (choices * log_chances[:steps]).sum(-1)
+    return (_step_weights((batch.mask & batch.extras[STORED])[:steps], rho) * errors).sum()
 
 
 def _value_over_choices(

@@ -80,7 +80,10 @@ def score(
             logit = model.termination(z).squeeze(-1)
             weight = weight * (logit <= 0 if config.survival == "threshold" else (-logit).sigmoid())
     action = model.sample_action(z, noise["last_action"])
-    value = two_values(model.q, z, action, noise["heads"]).mean(0)
+    values = two_values(model.q, z, action, noise["heads"])
+    value = values.mean(0)
+    if config.disagreement_weight:  # Heads differ where data is thin, and a plan would seek that.
+        value = value - config.disagreement_weight / 2 * (values[0] - values[1]).abs()
     return total + weight * value, torch.stack(actions)
 
 

@@ -99,13 +99,12 @@ class _Actions:
         return flat, torch.cat(executed, 1)
 
     def named(self, flat: Tensor) -> Tensors:
-        spec, start = self._spec, 0
+        spec = self._spec
         found = {ports.ACTION: flat.reshape(-1, *spec.shape).to(_torch_type(spec.dtype))}
-        for part in spec.parts:
+        for part, span in spec.spans():
             if part.place:
-                own = flat[:, start : start + part.size].reshape(-1, *part.shape)
+                own = flat[:, span].reshape(-1, *part.shape)
                 found[ports.of_part(ports.ACTION, part.place)] = own.to(_torch_type(part.dtype))
-            start += part.size
         return found
 
 

@@ -19,7 +19,7 @@ from planfleet.deploy.store import metrics, run_folder
 Axis = Literal["steps", "frames", "seconds"]
 
 _INCIDENTAL = (
-    *("task", "seed", "run_dir", "resume", "steps", "max_seconds", "stop_at_return"),
+    *("task", "seed", "run_dir", "resume", "steps", "updates", "max_seconds", "stop_at_return"),
     *("eval.every", "eval.episodes", "eval.envs", "eval.video", "checkpoint", "ray"),
     *("actors.timeout_seconds", "actors.resources"),
 )

@@ -47,6 +47,8 @@ class InlineFleet:
                 self._replay.restore(checkpoint.manifest.cut, checkpoint.manifest.updates)
                 for position, rows in checkpoint.segments():
                     self._replay.load(position, rows)
+            for packet in blueprint.stock(checkpoint):
+                self._replay.stock(packet)
         with _blame(LEARNER):
             self._learner = blueprint.learner()(choose_compute(blueprint.placement.learner.setup))
             if checkpoint is not None and (state := checkpoint.learner_state()):
@@ -156,7 +158,7 @@ class InlineFleet:
 
     def _learner_is_next(self) -> bool:
         """With pacing it takes all that it is owed, and without it one bundle for each permit."""
-        if self._blueprint.config.updates_per_step == "free" and self._learned_last:
+        if self._replay.pacer.schedule.updates_per_step is None and self._learned_last:
             return False
         return self._replay.may_sample()
 

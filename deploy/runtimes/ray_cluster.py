@@ -179,6 +179,9 @@ class Cluster:
         finally:
             worker.kill()
 
+    def start_ray(self) -> None:
+        """It is running."""
+
     def fleet(self, blueprint: Blueprint, checkpoint: Checkpoint | None) -> Fleet:
         from planfleet.deploy.runtimes.ray_fleet import (
             RayFleet,
@@ -199,6 +202,6 @@ def _bundles(config: RunConfig) -> list[dict[str, float]]:
     asked = {"CPU": actors.cpus, "GPU": actors.gpus, **actors.resources}
     each = {name: amount for name, amount in asked.items() if amount != "auto" and amount}
     gpus = float(learner.device == "cuda") if learner.gpus == "auto" else learner.gpus
-    bundles = [{"CPU": 1.0, "GPU": gpus}, *[each] * actors.count]
+    bundles = [{"CPU": 1.0, "GPU": gpus}, *[each] * config.actor_count]
     bundles += [dict(actors.resources)] * bool(config.eval.episodes)
     return [bundle for bundle in bundles if bundle]

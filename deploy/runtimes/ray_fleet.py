@@ -195,7 +195,7 @@ class RayFleet:
         workers = [worker for worker in self._workers() if worker not in self._unseated]
         if self.ready or any(worker.phase != "working" for worker in workers):
             return
-        if len(self._actors) < self._blueprint.config.actors.count:
+        if len(self._actors) < self._blueprint.config.actor_count:
             return
         if (checkpoint := self._checkpoint) is not None:
             self._replay.get("restore", checkpoint.manifest.cut, checkpoint.manifest.updates)
@@ -203,6 +203,8 @@ class RayFleet:
                 self._replay.get("load", position, rows)
             if state := checkpoint.learner_state():
                 self._learner.get("restore", checkpoint.manifest.updates, state)
+        for packet in self._blueprint.stock(checkpoint):
+            self._replay.get("stock", packet)
         self._learner.get("connect", self._replay.handle)
         self.ready = True
 

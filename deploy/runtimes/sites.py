@@ -35,6 +35,8 @@ class Site(Protocol):
     def inspect(self, config: RunConfig) -> tuple[Task, TaskSpec, TaskSpec]:
         """The task as workers can build it, its spec in training, and its spec in evaluation."""
 
+    def start_ray(self) -> None: ...
+
     def fleet(self, blueprint: Blueprint, checkpoint: Checkpoint | None) -> Fleet: ...
 
 
@@ -91,10 +93,14 @@ class _ThisMachine:
             return InlineFleet(blueprint, checkpoint)
         check_fits(config.replay.capacity, columns(spec, config.method.data_needs(spec).extras))
         from planfleet.deploy.runtimes.ray_fleet import RayFleet
+
+        self.start_ray()
+        return RayFleet(blueprint, checkpoint, tuple, self._stop)
+
+    def start_ray(self) -> None:
         from planfleet.deploy.runtimes.ray_session import local_ray
 
         if not self._has_ray:
             self._stack.enter_context(local_ray(self.hardware()))
             self._stack.enter_context(self._stop.listening())
             self._has_ray = True
-        return RayFleet(blueprint, checkpoint, tuple, self._stop)

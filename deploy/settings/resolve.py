@@ -1,5 +1,6 @@
 """Layers settings over a preset and the defaults, and checks the result."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,12 +19,17 @@ from planfleet.replay.config import default_capacity
 _RENDERED_FRAMES = 3
 _WARMUP_STEPS_PER_ENV = 50
 """With fewer, a warm-up spread over many environments sees nothing but the starts of episodes."""
+_MOST_EARNING_STEPS = 10_000
+"""Of a data set. The updates that all of a large one earns would keep the actors waiting."""
 
 
 def resolve(
-    settings: Sequence[Setting], gpu: bool = False, spec: TaskSpec | None = None
+    settings: Sequence[Setting], gpu: bool = False, spec: TaskSpec | None = None, data_rows: int = 0
 ) -> RunConfig:
-    """Later settings win. `gpu` says whether there is one, and `spec` fills in derived defaults."""
+    """Later settings win. `gpu` says whether there is one.
+
+    `spec` fills in derived defaults, with `data_rows`, the places that data sets take in replay.
+    """
     given = _merge(settings)
     name = (
         _choice(given.get("algorithm"), ALGORITHMS) or RunConfig.model_fields["algorithm"].default
@@ -48,7 +54,9 @@ def resolve(
     if spec is not None:
         defaults["actors.envs"] = _envs_per_actor(config, spec, given.get("actors.envs"))
         config = _validate(config_type, defaults, given)
-        config = _validate(config_type, _derived(config, spec) | defaults, given)
+        config = _validate(
+            config_type, _derived(config, spec, data_rows, "updates" in given) | defaults, given
+        )
     _check_effects(config, given)
     return config
 
@@ -100,17 +108,24 @@ def _envs_per_actor(config: RunConfig, spec: TaskSpec, given: Setting | None) ->
     return spec.batch_size or config.actors.envs
 
 
-def _derived(config: RunConfig, spec: TaskSpec) -> dict[str, Any]:
-    derived = config.method.task_defaults(spec)
+def _derived(
+    config: RunConfig, spec: TaskSpec, data_rows: int, has_updates: bool
+) -> dict[str, Any]:
+    derived, offline = config.method.task_defaults(spec), config.data.offline
+    ratio = 1.0 if config.updates_per_step == "free" else config.updates_per_step
+    updates = config.updates if has_updates else math.ceil(ratio * config.steps)
     warmup = max(derived.get("warmup_steps", 0), _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
     # An evaluation costs as much as collecting its steps, so it should not come much more often.
     every = min(max(10 * (spec.episode_steps or 500), 1000), 5000)
     if config.stop_at_return is None:
-        every = max(every, min(config.steps // 50, 25_000))
+        every = max(every, min((updates if offline else config.steps) // 50, 25_000))
+    own_rows = 2 if offline else default_capacity(config.steps, spec)
     return derived | {
-        "warmup_steps": min(warmup, config.steps // 2),
+        "updates": updates,
+        "warmup_steps": 0 if config.data.path else min(warmup, config.steps // 2),
         "eval.every": every,
-        "replay.capacity": default_capacity(config.steps, spec),
+        "replay.capacity": min(own_rows + data_rows, 2**31 - 1),
+        "data.first_updates": round(ratio * min(data_rows, _MOST_EARNING_STEPS)),
     }
 
 

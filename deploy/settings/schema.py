@@ -11,6 +11,7 @@ from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
 from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common.protocols import Algorithm, CompileMode
 from planfleet.common.settings import DERIVED, Settings, fields_by_key
+from planfleet.deploy.data.config import DataConfig
 from planfleet.learner.config import LearnerConfig
 from planfleet.replay.config import ReplayConfig
 
@@ -45,8 +46,10 @@ class RunConfig(Settings):
     """A named set of defaults. `auto`: the published one if the learner has a GPU, else `small`."""
     steps: PositiveInt = 500_000
     """Steps to collect, over all actors. A step is one decision."""
+    updates: Annotated[PositiveInt, DERIVED] = 1
+    """Updates to make with `data.offline`. `auto`: as many as the preset's steps would earn."""
     warmup_steps: Annotated[NonNegativeInt, DERIVED] = 0
-    """Random steps first. `auto`: 5 episodes, 1,000, or 50 an environment; at most `steps`/2."""
+    """Random steps first. `auto`: 5 episodes, 1,000, or 50 an environment; 0 with a data set."""
     updates_per_step: PositiveFloat | Literal["free"] = 1.0
     """Whichever side is ahead of this ratio waits. `free`: neither does."""
     seed: NonNegativeInt = 0
@@ -70,6 +73,7 @@ class RunConfig(Settings):
     actors: ActorsConfig = ActorsConfig()
     learner: LearnerConfig = LearnerConfig()
     replay: ReplayConfig = ReplayConfig()
+    data: DataConfig = DataConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     ray: RayConfig = RayConfig()
@@ -79,12 +83,25 @@ class RunConfig(Settings):
         """The chosen algorithm's settings."""
         return getattr(self, self.algorithm)
 
+    @property
+    def actor_count(self) -> int:
+        return 0 if self.data.offline else self.actors.count
+
+    @property
+    def length(self) -> int:
+        """In the unit of the run's clock, by which it evaluates and logs: steps, or updates."""
+        return self.updates if self.data.offline else self.steps
+
+    @property
+    def clock_unit(self) -> str:
+        return "updates" if self.data.offline else "steps"
+
     def with_actors(self, count: int) -> "RunConfig":
         return self.model_copy(update={"actors": self.actors.model_copy(update={"count": count})})
 
     def fixed_values(self) -> dict[str, Any]:
         """The settings that the networks and the stored steps depend on, by key."""
-        keys = ["algorithm", "task", "preset", "seed", "init_from"]
+        keys = ["algorithm", "task", "preset", "seed", "init_from", "data.offline"]
         keys += [f"env.{key}" for key in FIXED_IN_ENV]
         keys += ["env.camera"] * (self.env.obs != "state")
         keys += [f"{self.algorithm}.{key}" for key in self.method.fixed_keys]
@@ -102,10 +119,24 @@ class RunConfig(Settings):
         if self.env.normalize != "fixed":
             reason = f"env.normalize={str(self.env.normalize).lower()}; set it to fixed"
             unused |= dict.fromkeys(["env.obs_mean", "env.obs_std"], reason)
+        unused |= self._unused_with_this_data()
         if self.runtime == "inline":
             keys = [*fields_by_key(RayConfig, "ray.")]
             keys += ["actors.cpus", "actors.resources", "actors.timeout_seconds"]
             unused |= dict.fromkeys(keys, "runtime=inline")
+        return unused
+
+    def _unused_with_this_data(self) -> dict[str, str]:
+        if self.data.offline:
+            keys = ["steps", "warmup_steps", "updates_per_step", "actors.count", "actors.envs"]
+            keys += ["actors.precision", "data.demo_share", "data.first_updates"]
+            return dict.fromkeys(keys, "data.offline=true, which makes `updates` and no steps")
+        unused = {"updates": "data.offline=false; steps and updates_per_step decide them"}
+        if not self.data.path:
+            keys = ["data.first_updates", *(f"{self.algorithm}.{k}" for k in self.method.data_keys)]
+            unused |= dict.fromkeys(keys, "no data.path")
+        elif self.updates_per_step == "free":
+            unused["data.first_updates"] = "updates_per_step=free"
         return unused
 
 

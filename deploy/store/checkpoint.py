@@ -60,6 +60,11 @@ class Manifest(_Record):
     replay: list[Segment]
 
 
+def clock(settings: dict[str, Any], cut: Cut, updates: int) -> int:
+    """An offline run takes no steps, and counts its updates in their place."""
+    return updates if settings.get("data.offline") else cut.steps
+
+
 def checksum(content: Any) -> str:
     """Of a file's bytes, or of JSON values."""
     data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
@@ -89,7 +94,7 @@ class Checkpoint:
 
     @property
     def steps(self) -> int:
-        return self.manifest.cut.steps
+        return clock(self.manifest.settings, self.manifest.cut, self.manifest.updates)
 
     def learner_state(self) -> Arrays | None:
         part = self.manifest.learner

@@ -21,6 +21,7 @@ from planfleet.deploy.store.checkpoint import (
     Part,
     Segment,
     checksum,
+    clock,
     folders,
 )
 from planfleet.deploy.store.files import Damaged, stamp, sync_folder, write_atomically
@@ -63,7 +64,7 @@ class CheckpointWriter:
         new_rows: Iterable[tuple[range, Arrays]],
     ) -> None:
         number = max(folders(self._run_dir), default=0) + 1
-        folder = self._root / f"{number:06d}-{cut.steps}"
+        folder = self._root / f"{number:06d}-{clock(self._settings, cut, updates)}"
         self._tidy()
         try:
             (self._root / _SEGMENTS).mkdir(parents=True, exist_ok=True)

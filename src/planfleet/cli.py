@@ -5,7 +5,7 @@ import io
 import json
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +16,8 @@ import typer
 from planfleet.common.errors import InputError, RunError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+data_sets = typer.Typer(no_args_is_help=True, help="Data sets in Minari's format.")
+app.add_typer(data_sets, name="dataset")
 
 Words = Annotated[
     list[str] | None, typer.Argument(metavar="[FILE.yaml] [KEY=VALUE]...", show_default=False)
@@ -25,6 +27,7 @@ Overrides = Annotated[
 ]
 RunDir = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 PolicyPath = Annotated[Path, typer.Argument(help="A run folder or a policy file.")]
+DataSetId = Annotated[str, typer.Argument(metavar="ID", help="Such as walker/expert-v0.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,13 +64,20 @@ def resume(run_dir: RunDir, words: Overrides = None) -> None:
 def _run(start: Callable[[Any], tuple[Path, object]], words: list[str] | None) -> None:
     from planfleet.deploy.progress import say
     from planfleet.deploy.settings.sources import from_command_line
+
+    with _exiting_on_a_signal():
+        folder, _ = start(from_command_line(words or []))
+    say(f"The run is in {folder}")
+
+
+@contextlib.contextmanager
+def _exiting_on_a_signal() -> Iterator[None]:
     from planfleet.deploy.signals import Interrupted
 
     try:
-        folder, _ = start(from_command_line(words or []))
+        yield
     except Interrupted as interrupt:
         raise typer.Exit(128 + interrupt.number) from None
-    say(f"The run is in {folder}")
 
 
 @app.command()
@@ -172,6 +182,28 @@ def export(
     from planfleet.deploy.settings.sources import from_command_line
 
     print(export(path, out, from_command_line(words or [])))
+
+
+@data_sets.command("export")
+def export_replay(run_dir: RunDir, name: DataSetId) -> None:
+    """Write the episodes of a run's last checkpoint as a data set."""
+    from planfleet.deploy.data.exporting import export_replay
+
+    print(export_replay(run_dir, name))
+
+
+@app.command()
+def collect(
+    path: PolicyPath,
+    name: DataSetId,
+    words: Annotated[list[str] | None, typer.Argument(metavar="episodes=N [KEY=VALUE]...")] = None,
+) -> None:
+    """Record a policy as a data set, such as: collect runs/walker expert-v0 episodes=100"""
+    from planfleet.deploy.data.collecting import collect
+
+    with _exiting_on_a_signal():
+        writer, returns = collect(path, name, words or [])
+    print(f"{writer} Their mean return is {sum(returns) / len(returns):.2f}.")
 
 
 @app.command("import-tdmpc2")

@@ -1,0 +1,43 @@
+"""Settings of the stored data that a run learns from."""
+
+import os
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
+
+from planfleet.common.settings import DERIVED, Settings
+
+
+class DataConfig(Settings):
+    path: list[str] = Field(default=[])
+    """Minari data sets, each an id or a folder. Unless told otherwise, replay starts with them."""
+    offline: bool = False
+    """Learn from them alone, with no actors, for `updates` updates."""
+    demo_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Above 0 they are demonstrations: never evicted, and this share of each batch."""
+    first_updates: Annotated[NonNegativeInt, DERIVED] = 0
+    """Updates on them before the first step. `auto`: what their steps earn, up to 10,000 steps."""
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _read_paths(cls, value: Any) -> Any:
+        """A folder is made absolute, so that a run can be resumed from anywhere."""
+        names = [value] if isinstance(value, str) else [] if value is None else value
+        return list(map(_absolute_if_folder, names)) if isinstance(names, list) else names
+
+    @model_validator(mode="after")
+    def _check_path(self) -> Self:
+        if not self.path and (self.offline or self.demo_share):
+            key = "offline" if self.offline else "demo_share"
+            raise ValueError(f"data.{key} needs a data set. Name one with data.path")
+        return self
+
+    @property
+    def share(self) -> float:
+        """Of each batch. Data with a share lies beside replay's ring, and in no checkpoint."""
+        return 1.0 if self.offline else self.demo_share
+
+
+def _absolute_if_folder(name: Any) -> Any:
+    folder = os.path.expanduser(name) if isinstance(name, str) else ""  # noqa: PTH111
+    return os.path.abspath(folder) if os.path.isdir(folder) else name  # noqa: PTH100, PTH112

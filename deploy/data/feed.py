@@ -1,0 +1,62 @@
+"""Streams a run's data sets to replay."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from planfleet.common.errors import InputError
+from planfleet.common.machine import memory_bytes
+from planfleet.common.messages import Chunk
+from planfleet.common.packets import Packet, pack
+from planfleet.common.specs import TaskSpec
+from planfleet.deploy.data.reading import DataSet
+from planfleet.deploy.progress import counting
+from planfleet.deploy.settings.schema import RunConfig
+from planfleet.replay.config import row_bytes
+
+_PACKET_BYTES = 16 * 2**20
+
+
+class Feed:
+    def __init__(self, names: list[str], tick: Callable[[], None]) -> None:
+        """`tick` is called for each episode, and may raise to end the loading."""
+        self._sets, self._tick = [DataSet(name) for name in names], tick
+        self.steps = sum(one.steps for one in self._sets)
+        self.rows = sum(one.rows for one in self._sets)
+
+    def check(self, config: RunConfig, spec: TaskSpec, local: bool) -> None:
+        """On a cluster, replay checks the memory of its own node."""
+        for one in self._sets:
+            one.check(config, spec)
+        size = self.rows * row_bytes(spec, config.method.data_needs(spec).extras)
+        holds = (
+            f"data.path holds {self.steps:,} steps in {self.rows - self.steps:,} episodes, "
+            f"which take {self.rows:,} places in replay and {size / 1e9:.3g} GB"
+        )
+        if local and size > memory_bytes():
+            raise InputError(f"{holds}; this machine has {memory_bytes() / 1e9:.1f} GB.")
+        needed = self.rows + config.actors.total_envs * 2 * bool(config.data.demo_share)
+        if self.rows > config.replay.capacity or (
+            not config.data.offline and needed > config.replay.capacity
+        ):
+            more = ", and must also hold the run's own steps" * (needed > self.rows)
+            raise InputError(
+                f"{holds}; replay.capacity is {config.replay.capacity:,}{more}. Raise it."
+            )
+
+    def packets(self, config: RunConfig, spec: TaskSpec) -> Iterator[Packet]:
+        """Whole episodes, a few at a time. Their extras are zeros, as in the warm-up."""
+        extras = config.method.data_needs(spec).extras
+        most = _PACKET_BYTES // row_bytes(spec, extras)
+        waiting: list[Chunk] = []
+        steps = 0
+        with counting("loading", self.steps, "steps") as advance:
+            for episode in (each for one in self._sets for each in one.episodes(spec)):
+                self._tick()
+                zeros = {name: array.zeros(episode.steps) for name, array in extras.items()}
+                waiting.append(replace(episode, extras=zeros))
+                advance(episode.steps)
+                if (steps := steps + episode.steps) >= most:
+                    yield pack(waiting)
+                    waiting, steps = [], 0
+            if waiting:
+                yield pack(waiting)
