@@ -34,11 +34,9 @@ class Feed:
         )
         if local and size > memory_bytes():
             raise InputError(f"{holds}; this machine has {memory_bytes() / 1e9:.1f} GB.")
-        needed = self.rows + config.actors.total_envs * 2 * bool(config.data.demo_share)
-        if self.rows > config.replay.capacity or (
-            not config.data.offline and needed > config.replay.capacity
-        ):
-            more = ", and must also hold the run's own steps" * (needed > self.rows)
+        own_rows = 2 * config.actors.total_envs if 0 < config.data.share < 1 else 0
+        if self.rows + own_rows > config.replay.capacity:
+            more = ", and must also hold the run's own steps" * (own_rows > 0)
             raise InputError(
                 f"{holds}; replay.capacity is {config.replay.capacity:,}{more}. Raise it."
             )
