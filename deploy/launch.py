@@ -70,7 +70,8 @@ def _run(
         hardware = site.hardware()
         config = resolve(settings, hardware.gpus > 0, spec, feed.rows if feed else 0)
         if feed is not None:
-            feed.check(config, spec, local=not hardware.nodes)
+            held = checkpoint.manifest.cut.end - checkpoint.manifest.cut.start if checkpoint else 0
+            feed.check(config, spec, held, local=not hardware.nodes)
         placement = place(config, hardware)
         # Fixed statistics stay as they were, even if the environment's bounds have changed.
         start, obs = None, checkpoint.manifest.spec.obs if checkpoint else spec.obs

@@ -7,6 +7,7 @@ from typing import Any
 from planfleet.common.errors import InputError
 from planfleet.common.reports import log
 from planfleet.common.settings import DERIVED
+from planfleet.deploy.data.config import DataConfig
 from planfleet.deploy.settings.dialect import to_text
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig, all_fields
@@ -19,15 +20,30 @@ from planfleet.deploy.store.recovery import latest_checkpoint
 def settings_for(folder: Path, given: Sequence[Setting]) -> list[Setting]:
     """What was derived when the run began stays as it is, also where `auto` is given again."""
     stored, fields = from_file(folder / run_folder.CONFIG), all_fields()
-    fixed = resolve(stored).fixed_values()
+    fixed = (before := resolve(stored)).fixed_values()
     if not fixed["task"]:
         raise InputError(f"{folder / run_folder.CONFIG} is damaged: it names no task.")
     new = [s for s in given if s.value != "auto" or DERIVED not in fields[s.key].metadata]
     # These choose the defaults and the keys there are, so they are compared before they are read.
     check_unchanged(fixed, {s.key: s.value for s in new if s.key in ("algorithm", "preset")})
     settings = [*stored, *(s for s in new if s.key != "preset"), Setting("run_dir", str(folder))]
-    check_unchanged(fixed, resolve(settings).fixed_values())
+    check_unchanged(fixed, (now := resolve(settings)).fixed_values())
+    _check_data(before.data, now.data)
     return settings
+
+
+def _check_data(before: DataConfig, now: DataConfig) -> None:
+    """Data sets that are read at each start may have moved, or changed."""
+    if before.use != now.use:
+        raise InputError(
+            f"A run that began with {before.use} cannot go on with {now.use}. "
+            "Start a new one, with init_from."
+        )
+    check_unchanged(*({"data.first_updates": data.first_updates} for data in (before, now)))
+    # A folder that is gone by now has not been made absolute.
+    old, new = ([Path(name).absolute() for name in data.path] for data in (before, now))
+    if not now.share and old != new:
+        raise InputError("data.path has no effect: a warm start is read only when its run begins.")
 
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:

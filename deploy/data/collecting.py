@@ -100,7 +100,7 @@ def collect(path: Path, name: str, words: Sequence[str]) -> tuple[Writer, list[f
                     advance(len(found))
         finally:
             writer.close()
-            if 0 < writer.episodes < episodes:
+            if writer.episodes < episodes and folder.exists():
                 log.error("The %d episodes so far are in %s.", writer.episodes, folder)
     return writer, returns
 

@@ -33,6 +33,12 @@ class DataConfig(Settings):
         return self
 
     @property
+    def use(self) -> str:
+        if self.share:
+            return "offline data" if self.offline else "demonstrations"
+        return "a warm start" if self.path else "no data set"
+
+    @property
     def share(self) -> float:
         """Of each batch. Data with a share lies beside replay's ring, and in no checkpoint."""
         return 1.0 if self.offline else self.demo_share

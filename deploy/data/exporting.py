@@ -23,8 +23,10 @@ def export_replay(run_dir: str | os.PathLike[str], name: str) -> Writer:
     check_new(name, spec)
     episodes = whole_episodes(checkpoint.segments(), cut)
     writer = Writer(name, spec, config, "the replay of a planfleet run")
-    writer.add(episodes)
-    writer.close()
+    try:
+        writer.add(episodes)
+    finally:  # After a failure it has counted no episode, and so leaves nothing.
+        writer.close()
     if not writer.episodes:
         raise InputError(f"{run_dir} has collected no steps of its own.")
     return writer

@@ -23,8 +23,8 @@ class Feed:
         self.steps = sum(one.steps for one in self._sets)
         self.rows = sum(one.rows for one in self._sets)
 
-    def check(self, config: RunConfig, spec: TaskSpec, local: bool) -> None:
-        """On a cluster, replay checks the memory of its own node."""
+    def check(self, config: RunConfig, spec: TaskSpec, held: int, local: bool) -> None:
+        """`held` counts the run's own rows so far. On a cluster, replay checks its own memory."""
         for one in self._sets:
             one.check(config, spec)
         size = self.rows * row_bytes(spec, config.method.data_needs(spec).extras)
@@ -34,7 +34,7 @@ class Feed:
         )
         if local and size > memory_bytes():
             raise InputError(f"{holds}; this machine has {memory_bytes() / 1e9:.1f} GB.")
-        own_rows = 2 * config.actors.total_envs if 0 < config.data.share < 1 else 0
+        own_rows = max(2 * config.actors.total_envs, held) if 0 < config.data.share < 1 else 0
         if self.rows + own_rows > config.replay.capacity:
             more = ", and must also hold the run's own steps" * (own_rows > 0)
             raise InputError(

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from planfleet.actors.config import EnvConfig
 from planfleet.actors.envs.native import row
 from planfleet.actors.envs.reading import find_mask, read_mask
-from planfleet.actors.envs.spaces import action_spec
+from planfleet.actors.envs.spaces import action_spec, obs_specs
 from planfleet.common import nests
 from planfleet.common.errors import InputError, nearest
 from planfleet.common.messages import STORED_VERSION, Chunk, Stream
 from planfleet.common.reports import log
-from planfleet.common.specs import MASK, TaskSpec
+from planfleet.common.specs import MASK, STATE, ObsSpec, TaskSpec
 from planfleet.deploy.data.minari_format import DATA, VERSION, folder_of
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.store.files import read_stamped
@@ -40,7 +41,9 @@ class DataSet:
             self.rows = self.steps + int(self._minari.total_episodes)
             """The places that it takes in replay."""
         except (*_DAMAGE, ImportError) as error:
-            raise InputError(f"Cannot open the data set {name}: {error!r}.") from None
+            raise InputError(
+                f"Cannot open the data set {name}. Its {_METADATA} may be damaged: {error!r}."
+            ) from None
         if not self.steps:
             raise InputError(f"The data set {name} holds no steps.")
 
@@ -49,7 +52,8 @@ class DataSet:
             self._check_spaces(spec)
         except ValueError as error:
             raise InputError(
-                f"The data set {self.name} does not fit task={config.task}: {error}."
+                f"The data set {self.name} does not fit task={config.task}: "
+                f"{str(error).rstrip('.')}."
             ) from None
         repeat = config.env.action_repeat
         if "planfleet" not in self._about:
@@ -79,17 +83,23 @@ class DataSet:
             except _DAMAGE as error:
                 raise InputError(f"The data set {self.name}, episode {index}: {error}.") from None
             yield episode
+        if rows < self.rows:
+            raise InputError(
+                f"The data set {self.name} is damaged: its episodes hold fewer than the "
+                f"{self.steps:,} steps that its metadata counts."
+            )
 
     def _check_spaces(self, spec: TaskSpec) -> None:
         """It may hold parts of the observation that the run leaves out."""
         for name, part in spec.obs.items():
             try:
-                shape = nests.pick(self._minari.observation_space, part.place).shape
+                leaf = nests.pick(self._minari.observation_space, part.place)
+                found = _form(obs_specs(leaf, EnvConfig())[STATE])
             except (LookupError, TypeError):
-                shape = None
-            if shape != part.shape:
+                found = None
+            if found != _form(part):
                 raise ValueError(
-                    f"the task observes {name} of shape {part.shape}, and the data set "
+                    f"the task observes {name} as {_form(part)}, and the data set "
                     f"{self._minari.observation_space}"
                 )
         ours, theirs = (
@@ -104,9 +114,15 @@ class DataSet:
                 )
 
 
+def _form(part: ObsSpec) -> str:
+    """All that must agree. Boxes may differ in type and bounds."""
+    detail = {"image": f" in {part.dtype}", "discrete": f" from {part.low} to {part.high}"}
+    return f"{part.kind} of shape {part.shape}{detail.get(part.kind, '')}"
+
+
 def _find(name: str) -> Path:
     by_id = folder_of(name)
-    for folder in (by_id / DATA, by_id):  # For an absolute name, `by_id` is that folder.
+    for folder in (by_id / DATA, by_id):
         if (folder / _METADATA).is_file():
             return folder
     root = folder_of("")

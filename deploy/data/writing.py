@@ -1,6 +1,5 @@
 """Writes episodes as a Minari data set, which appears whole or not at all."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -15,6 +14,7 @@ from planfleet.common import nests
 from planfleet.common.actions import ActionPart, ActionSpec
 from planfleet.common.errors import InputError
 from planfleet.common.messages import Chunk
+from planfleet.common.reports import log
 from planfleet.common.specs import MASK, ObsSpec, TaskSpec
 from planfleet.deploy.data.minari_format import DATA, VERSION, folder_of
 from planfleet.deploy.settings.schema import RunConfig
@@ -27,7 +27,8 @@ def check_new(name: str, spec: TaskSpec) -> Path:
     """The folder that the data set will have."""
     if not _ID.fullmatch(name):
         raise InputError(
-            f"{name!r} is no Minari id. One ends with its version, as walker/expert-v0 does."
+            f"{name!r} is no Minari id, such as walker/expert-v0: any namespaces, of at least two "
+            "characters each, then a name and a version."
         )
     for place in [p.place for p in spec.obs.values()] + [p.place for p in spec.action.parts]:
         if any("/" in key or key in ("", ".") for key in map(str, place)):
@@ -47,7 +48,8 @@ class Writer:
         self._name, self._spec, self.episodes, self.steps = name, spec, 0, 0
         self._draft = self.folder.with_name(f".{self.folder.name}.{os.getpid()}.partial")
         own = {"task": config.task, "action_repeat": config.env.action_repeat}
-        with self._or_discarding():
+        self._torn = False
+        with writing_to(self.folder):
             self._draft.mkdir(parents=True)
             self._storage = minari.dataset.minari_storage.MinariStorage.new(
                 self._draft / DATA,
@@ -69,26 +71,35 @@ class Writer:
         return f"Wrote {self.episodes:,} episodes of {self.steps:,} steps in all to {self.folder}."
 
     def add(self, episodes: Iterable[Chunk]) -> None:
-        with self._or_discarding():
+        self._torn = True
+        with writing_to(self.folder):
             self._storage.update_episodes(map(self._buffer, episodes))
+            self.episodes, self.steps = self._storage.total_episodes, self._storage.total_steps
+        self._torn = False
 
     def close(self) -> None:
+        """After a write that failed, the files may be damaged, and do not get the id."""
         from minari import namespace
 
-        with self._or_discarding():
-            if self.episodes:
-                group = self._name.rpartition("/")[0]
-                if group and group not in namespace.list_local_namespaces():
-                    namespace.create_namespace(group)
-                self._draft.rename(self.folder)
-        shutil.rmtree(self._draft, ignore_errors=True)
+        if not self.episodes:
+            shutil.rmtree(self._draft, ignore_errors=True)
+            return
+        try:
+            if not self._torn:
+                with writing_to(self.folder):
+                    group = self._name.rpartition("/")[0]
+                    if group and group not in namespace.list_local_namespaces():
+                        namespace.create_namespace(group)
+                    self._draft.rename(self.folder)
+        finally:
+            if self._draft.exists():
+                log.error("The %d episodes so far are in %s.", self.episodes, self._draft)
 
     def _buffer(self, episode: Chunk) -> Any:
         """Minari has no open episodes, so one that has not terminated is truncated."""
         from minari.data_collector import EpisodeBuffer
 
         spec, steps = self._spec, episode.steps
-        self.episodes, self.steps = self.episodes + 1, self.steps + steps
         last = np.arange(steps) == steps - 1
         return EpisodeBuffer(
             observations=_filled(spec.join_obs(episode.obs), steps + 1),
@@ -98,16 +109,6 @@ class Writer:
             truncations=last & (episode.truncated or not episode.terminated),
             infos={"action_mask": episode.obs[MASK]} if spec.masked else {},
         )
-
-    @contextlib.contextmanager
-    def _or_discarding(self) -> Iterator[None]:
-        try:
-            with writing_to(self.folder):
-                yield
-        except BaseException:
-            self.episodes = 0
-            shutil.rmtree(self._draft, ignore_errors=True)
-            raise
 
 
 def _filled(nest: Any, rows: int) -> Any:

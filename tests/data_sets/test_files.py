@@ -51,8 +51,10 @@ def drawn_episode(seen, spec, steps, **flags):
 
 def written(spec, episodes):
     writer = Writer(name := f"drawn/set-v{next(NUMBERS)}", spec, CONFIG, "a test")
-    writer.add(episodes)
-    writer.close()
+    try:
+        writer.add(episodes)
+    finally:
+        writer.close()
     return name
 
 
@@ -113,6 +115,26 @@ def test_a_write_that_fails_leaves_nothing_and_a_key_with_a_slash_is_refused(tmp
     assert not list(tmp_path.glob("minari/drawn/*"))
     with pytest.raises(InputError, match="left/arm"):
         written(spec_of(Dict({"left/arm": seen}), Discrete(2)), [])
+
+
+def test_episodes_written_before_a_write_fails_are_kept_where_it_says(caplog, tmp_path):
+    spec = spec_of(seen := Box(0, 1, (2,)), Discrete(2))
+    writer = Writer("torn-v0", spec, CONFIG, "a test")
+    writer.add([drawn_episode(seen, spec, 3)])
+    with pytest.raises(ZeroDivisionError):
+        writer.add(drawn_episode(seen, spec, 4 // count) for count in (1, 0))
+    writer.close()
+    [draft] = tmp_path.glob("minari/.*")
+    assert str(draft) in caplog.text
+    assert [episode.steps for episode in DataSet(str(draft)).episodes(spec)] == [3]
+
+
+def test_a_folder_needs_no_usable_home_for_minari_and_an_id_says_that_it_does(monkeypatch):
+    folder = recorded("Pendulum-v1")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder / "metadata.json/below"))
+    assert DataSet(str(folder)).steps == 24
+    with pytest.raises(InputError, match="MINARI_DATASETS_PATH"):
+        DataSet("recorded-v0")
 
 
 def recorded(task, name="recorded-v0", **options):
@@ -176,7 +198,7 @@ def test_a_bad_episode_is_named_by_its_index_and_no_run_is_made(column, value, m
     ("more", "message"),
     [
         ({"path": "recordet-v0"}, "Did you mean recorded-v0"),
-        ({"task": "CartPole-v1"}, r"observes state of shape \(4,\), and the data set Box"),
+        ({"task": "CartPole-v1"}, r"observes state as box of shape \(4,\), and the data set Box"),
         ({"replay": {"capacity": 26}}, "24 steps in 3 episodes.* 27 places.*capacity is 26"),
         ({"steps": 100}, "steps has no effect with data.offline=true"),
         ({"path": None}, "data.offline needs a data set"),
@@ -202,6 +224,11 @@ def test_other_bounds_another_repeat_a_newer_version_and_missing_spaces_are_refu
     name = written(spec, [drawn_episode(seen, spec, 3)])
     with pytest.raises(InputError, match="its actions are Box"):
         DataSet(name).check(CONFIG, spec_of(seen, Box(-2, 2, (1,))))
+    grid = spec_of(cells := Discrete(16), Discrete(2))
+    with pytest.raises(InputError, match=r"to \(63.0,\), and the data set Discrete\(16\)"):
+        DataSet(written(grid, [drawn_episode(cells, grid, 3)])).check(
+            CONFIG, spec_of(Discrete(64), Discrete(2))
+        )
     repeating = resolve(from_mapping({"task": "robot:make", "env.action_repeat": 4}))
     with pytest.raises(InputError, match="action_repeat=1, and this run has 4"):
         DataSet(name).check(repeating, spec)
@@ -212,6 +239,9 @@ def test_other_bounds_another_repeat_a_newer_version_and_missing_spaces_are_refu
     path.write_text(json.dumps(newer))
     with pytest.raises(InputError, match="Upgrade planfleet"):
         DataSet(name).check(CONFIG, spec)
+    path.write_text(json.dumps(about | {"total_episodes": 0}))
+    with pytest.raises(InputError, match="fewer than the 3 steps"):
+        list(DataSet(name).episodes(spec))
     del about["action_space"]
     path.write_text(json.dumps(about))
     with pytest.raises(InputError, match="has no action_space"):

@@ -79,6 +79,22 @@ def test_demonstrations_keep_their_share_while_the_ring_turns_over_and_after_a_r
         planfleet.resume(run.dir, steps=900)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ({}, {"path": "own-v0", "demo_share": 0.5}, "no data set cannot go on with demonstrations"),
+        ({"path": "own-v0", "demo_share": 0.5}, {"demo_share": 0}, "with a warm start"),
+        ({"path": "own-v0"}, {"path": "other-v0"}, "data.path has no effect"),
+        ({"path": "own-v0", "demo_share": 0.5}, {"path": ["own-v0"] * 2}, "the run's own steps"),
+    ],
+)
+@pytest.mark.usefixtures("source")
+def test_a_change_of_data_that_would_lose_steps_or_do_nothing_is_refused(before, after, message):
+    run = inline(data=before, steps=200, replay={"capacity": 650})
+    with pytest.raises(InputError, match=message):
+        planfleet.resume(run.dir, steps=300, data=after)
+
+
 def test_collecting_gives_as_many_whole_episodes_as_asked_each_with_its_own_seed(source, runtime):
     words = ["episodes=7", "actors.count=2", "actors.envs=2", "env.kwargs.lengths=[3,5]"]
     _, returns = collect(source.dir, "played-v0", [*words, f"runtime={runtime}"])
