@@ -60,7 +60,7 @@ class ActorsConfig(Settings):
     count: PositiveInt = 1
     """Actors, each a process."""
     envs: Annotated[PositiveInt, DERIVED] = 4
-    """Environments in each actor, which one plan serves. `auto`: 4, or a VectorEnv's fixed size."""
+    """Environments in each actor. `auto`: 4, a multiple of the tasks, or a VectorEnv's own size."""
     cpus: NonNegativeFloat | Literal["auto"] = "auto"
     """CPUs that Ray reserves for each, and its threads. `auto`: one thread, and none reserved."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
@@ -79,7 +79,7 @@ class ActorsConfig(Settings):
 
 class EvalConfig(Settings):
     every: Annotated[PositiveInt, DERIVED] = 5000
-    """Steps between evaluations. `auto`: 10 episodes' worth up to 5,000; more in long runs."""
+    """Steps between evaluations. `auto`: 10 episodes' worth up to 5,000 a task, or more."""
     episodes: NonNegativeInt = 10
     """Episodes in an evaluation. 0 turns evaluation off."""
     envs: PositiveInt = 10

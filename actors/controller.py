@@ -3,11 +3,13 @@
 import numpy as np
 import torch
 
+from planfleet.actors.one_task import OneTaskPolicy
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Weights
+from planfleet.common.multitask import used_actions
 from planfleet.common.normalizer import Normalizer
-from planfleet.common.protocols import Algorithm, Compute, Inputs, Tensors
-from planfleet.common.specs import MASK, TaskSpec
+from planfleet.common.protocols import Algorithm, Compute, Inputs, Policy, Tensors
+from planfleet.common.specs import MASK, TASK, TaskSpec
 from planfleet.common.tensors import to_arrays, to_tensor, to_tensors
 
 
@@ -16,7 +18,12 @@ class Controller:
 
     def __init__(self, algorithm: Algorithm, spec: TaskSpec, envs: int, compute: Compute) -> None:
         self._spec, self._device = spec, compute.device
-        self.policy = algorithm.make_policy(spec, compute)
+        self.policy: Policy = (
+            OneTaskPolicy(algorithm, *spec.among, compute)
+            if spec.among
+            else algorithm.make_policy(spec, compute)
+        )
+        self._used_actions = used_actions(spec)
         self._generator = torch.Generator(compute.device)
         self.normalizer = Normalizer(spec, compute.device)
         self.version: int | None = None
@@ -70,7 +77,9 @@ class Controller:
         self._previous_action[is_first] = 0
 
     def _execute(self, action: np.ndarray, obs: Arrays) -> np.ndarray:
-        """Whatever a policy asks for, a masked choice is never taken."""
+        """Whatever a policy asks for, a masked choice is never taken, and padding is zero."""
+        if self._used_actions is not None:
+            action = np.where(self._used_actions[obs[TASK]], action, 0)
         stored = self._spec.action.prefer(action, obs.get(MASK))
         self._previous_action = self._spec.action.from_env(stored)
         return stored

@@ -1,6 +1,8 @@
 """The evaluator: whole episodes without exploration, on environments and seeds of its own."""
 
-from collections.abc import Generator, Iterator
+import contextlib
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from planfleet.actors.envs.batch import as_verdict
 from planfleet.actors.envs.opening import open_batch
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.rendering import video
+from planfleet.common import multitask, pauses
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Weights
 from planfleet.common.protocols import Algorithm, Compute
@@ -108,3 +111,42 @@ class Evaluator:
 
     def close(self) -> None:
         self._envs.close()
+
+
+class TaskByTask:
+    """Evaluates several tasks. Each is open only for its turn, so that many need no more memory."""
+
+    def __init__(
+        self, algorithm: Algorithm, spec: TaskSpec, task: Task, config: EvalConfig, compute: Compute
+    ) -> None:
+        self._open = contextlib.ExitStack()
+        self._makers: dict[str, Callable[[], Evaluator]] = {
+            name: partial(
+                Evaluator,
+                algorithm,
+                multitask.alone(spec, name),
+                task.member(name),
+                config,
+                compute,
+            )
+            for name in spec.tasks
+        }
+
+    def stepwise(self, weights: Weights, seed: int) -> Iterator[Evaluation | None]:
+        results = {}
+        for name, make in self._makers.items():
+            self.close()
+            with pauses.announced():
+                evaluator = self._open.enter_context(contextlib.closing(make()))
+            for result in evaluator.stepwise(weights, seed):
+                if result is not None:
+                    results[name] = result
+                yield None
+        self.close()
+        yield Evaluation.of_tasks(results)
+
+    def close(self) -> None:
+        self._open.close()
+
+
+AnyEvaluator = Evaluator | TaskByTask

@@ -10,7 +10,7 @@ from ray.actor import ActorHandle
 
 from planfleet.actors.actor import Actor
 from planfleet.actors.collector import Collector
-from planfleet.actors.evaluator import Evaluator
+from planfleet.actors.evaluator import AnyEvaluator
 from planfleet.common import pauses
 from planfleet.common.messages import Chunk, Permit, Weights
 from planfleet.common.packets import pack
@@ -89,7 +89,7 @@ class _Player(RemoteRole[R]):
 
 
 class RemoteEvaluator(_Player[Evaluation]):
-    def start(self, make: Callable[[Compute], Evaluator], replay: ActorHandle) -> None:
+    def start(self, make: Callable[[Compute], AnyEvaluator], replay: ActorHandle) -> None:
         _report_pauses(replay)
         self._evaluator = make(self.compute)
 

@@ -41,8 +41,7 @@ def agreement(path: Path, file: Path, words: list[str]) -> str:
     from planfleet.deploy.export.check import Twin
     from planfleet.deploy.store.policy_file import read_policy
 
-    stored = read_policy(path)
-    config = trained.acting_config(stored, from_command_line(words), "export")
+    stored, config = trained.for_acting(read_policy(path), from_command_line(words), "export")
     controller = trained.controller(stored, config, Compute.at_once("cpu"))
     twin, rng = Twin(file.read_bytes(), controller, stored.spec, 1), np.random.default_rng(0)
     envs, agreed = open_batch(Task.find(config.task, config.env), stored.spec, range(1)), []

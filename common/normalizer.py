@@ -55,6 +55,8 @@ class Normalizer:
 
     def load(self, tensors: Tensors) -> Tensors:
         """Takes its own entries, and returns the others."""
+        if not self._running:
+            return tensors
         own, others = split_off(_PREFIX, tensors)
         copy_into(self.state(), own)
         return others

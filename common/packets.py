@@ -4,6 +4,7 @@ One call may carry a thousand chunks of a few steps. As one set of arrays they c
 server, of which there is one, next to nothing each. The packing falls to the actors.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Chunk, Stream
+from planfleet.common.specs import TASK
 
 _SUCCESSES = (False, True, None)
 
@@ -24,6 +26,7 @@ class Header(NamedTuple):
     total_reward: float
     first_row: int
     success: bool | None
+    task: int | None
 
 
 class Packet(NamedTuple):
@@ -42,7 +45,9 @@ class Packet(NamedTuple):
         columns += np.add.reduceat(rows["reward"], lasts - steps), lasts - steps
         streams = map(Stream._make, self.chunks[:, :3].tolist())
         successes = map(_SUCCESSES.__getitem__, self.chunks[:, 5].tolist())
-        return map(Header, streams, *(column.tolist() for column in columns), successes)
+        numbers = rows.get(f"obs/{TASK}")
+        tasks = itertools.repeat(None) if numbers is None else numbers[lasts].tolist()
+        return map(Header, streams, *(column.tolist() for column in columns), successes, tasks)
 
 
 def pack(chunks: Sequence[Chunk]) -> Packet:

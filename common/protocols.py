@@ -152,6 +152,8 @@ class Algorithm(Settings):
     """Fields that shape the networks or the stored data, and so cannot change on resuming."""
     data_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that have an effect only in a run with a data set."""
+    multitask_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields that shape the networks, but only in a run of several tasks."""
 
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key."""

@@ -14,6 +14,8 @@ class EpisodeEnd(NamedTuple):
     total_reward: float
     length: int
     success: bool | None = None
+    task: int | None = None
+    """Its number, in a run of several."""
 
 
 @dataclass
@@ -54,6 +56,20 @@ class Evaluation:
     successes: list[bool | None] = field(default_factory=list)
     video: bytes | None = None
     """Of the first episode, encoded."""
+    tasks: dict[str, "Evaluation"] = field(default_factory=dict)
+    """Each task's own, where there are several."""
+
+    @classmethod
+    def of_tasks(cls, tasks: dict[str, "Evaluation"]) -> "Evaluation":
+        """A task that never reports success has no part in the success rate."""
+        each = tasks.values()
+        return cls(
+            returns=[value for one in each for value in one.returns],
+            lengths=[value for one in each for value in one.lengths],
+            cut_short=sum(one.cut_short for one in each),
+            successes=[s for one in each if one.success_rate is not None for s in one.successes],
+            tasks=tasks,
+        )
 
     @property
     def success_rate(self) -> float | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from planfleet.common import nests
 from planfleet.common.actions import ActionSpec
@@ -13,6 +14,8 @@ STATE = "state"
 """The name of the observation of a task that has only one."""
 MASK = "_mask"
 """Under this name the legal choices travel with an observation, and are stored with it."""
+TASK = "_task"
+"""In a run of several tasks, this part of the observation is the task's number."""
 
 
 class ObsSpec(ArraySpec):
@@ -78,6 +81,10 @@ class TaskSpec(Spec):
     """One simulator steps many environments."""
     batch_size: int | None = None
     """How many, if it cannot be told."""
+    tasks: dict[str, "TaskSpec"] = Field(default={})
+    """Of a joint task, as `multitask.py` makes one: those that it holds, in order."""
+    among: tuple["TaskSpec", str] | None = None
+    """The joint task that its policy was trained on, and its own name there."""
 
     @property
     def observed(self) -> dict[str, ArraySpec]:
@@ -88,6 +95,11 @@ class TaskSpec(Spec):
     @property
     def images(self) -> dict[str, ObsSpec]:
         return {name: part for name, part in self.obs.items() if part.kind == "image"}
+
+    def as_in(self, trained: "TaskSpec") -> "TaskSpec":
+        """With the fixed statistics of a policy's own spec, and its place among other tasks."""
+        kept = ("obs", "running_statistics", "among")
+        return self.model_copy(update={field: getattr(trained, field) for field in kept})
 
     def split_obs(self, obs: Any, leading: tuple[int, ...] = ()) -> Arrays:
         """An environment's observation as named copies. Raises for one that cannot be used."""

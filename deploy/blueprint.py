@@ -6,7 +6,7 @@ from functools import partial
 
 from planfleet.actors.actor import Actor
 from planfleet.actors.envs.tasks import Task
-from planfleet.actors.evaluator import Evaluator
+from planfleet.actors.evaluator import AnyEvaluator, Evaluator, TaskByTask
 from planfleet.common.arrays import Arrays
 from planfleet.common.packets import Packet
 from planfleet.common.protocols import Compute
@@ -76,5 +76,6 @@ class Blueprint:
             Actor, config.method, self.spec, self.task, indices, config.seed, number, incarnation
         )
 
-    def evaluator(self) -> Callable[[Compute], Evaluator]:
-        return partial(Evaluator, self.config.method, self.eval_spec, self.task, self.config.eval)
+    def evaluator(self) -> Callable[[Compute], AnyEvaluator]:
+        kind = TaskByTask if self.spec.tasks else Evaluator
+        return partial(kind, self.config.method, self.eval_spec, self.task, self.config.eval)

@@ -84,6 +84,7 @@ class Crew:
         if self.blueprint.config.data.offline:
             raise InputError("This run is offline, and has no actors.")
         config, before = self.blueprint.config.with_actors(count), self.blueprint.placement
+        config.check_envs()
         try:
             placement = place(config, self._site.hardware())
         except Shortage as shortage:

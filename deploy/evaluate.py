@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from planfleet.deploy.progress import showing_notices
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.store.files import check_writable, write_atomically, writing_to
-from planfleet.deploy.store.policy_file import read_policy
+from planfleet.deploy.store.policy_file import StoredPolicy, read_policy
 
 _KEYS = (
     *("video", "task", "seed", "learner.device", "actors.precision"),
@@ -43,12 +43,68 @@ class Result(NamedTuple):
     latency: Latency
     """Of actions for one environment, whatever `eval.envs` is."""
 
+    def as_json(self) -> dict[str, Any]:
+        found = _as_json(self.evaluation) | {"latency": self.latency.summary()}
+        tasks = {name: _as_json(own) for name, own in self.evaluation.tasks.items()}
+        return found | {"tasks": tasks} if tasks else found
+
+    def __str__(self) -> str:
+        whole, times = self.evaluation, self.latency.summary()
+        lines = [f"{name}: {_as_line(own)}" for name, own in whole.tasks.items()]
+        mean = f"mean return {whole.mean_return:.2f} over {len(lines)} tasks"
+        speed = "one action takes {median_ms:.2f} ms, and {p99_ms:.2f} ms at the 99th percentile"
+        return "\n".join([*lines, mean if lines else _as_line(whole), speed.format(**times)])
+
+
+def _as_json(evaluation: Evaluation) -> dict[str, Any]:
+    return {
+        "mean_return": evaluation.mean_return,
+        "returns": evaluation.returns,
+        "lengths": evaluation.lengths,
+        "interval": None if evaluation.tasks else interval(evaluation.returns),
+        "success_rate": evaluation.success_rate,
+    }
+
+
+def _as_line(evaluation: Evaluation) -> str:
+    returns, rate, bounds = (
+        evaluation.returns,
+        evaluation.success_rate,
+        interval(evaluation.returns),
+    )
+    return (
+        f"mean return {evaluation.mean_return:.2f} over {len(returns)} episodes ("
+        + ("95% interval {:.2f} to {:.2f}; ".format(*bounds) if bounds else "")
+        + f"min {min(returns):.2f}, max {max(returns):.2f})"
+        + ("" if rate is None else f", success rate {rate:.0%}")
+    )
+
 
 def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None = None) -> Result:
-    encoder = video.gif if video_file is None else _encoder_for(video_file)
+    """A policy of several tasks plays those that the overrides name, or else all."""
     stored = read_policy(path)
     overrides = trained.completed(stored, overrides, "eval", _KEYS)
     trained.check_task_is_trusted(stored, overrides)
+    if not stored.spec.tasks:
+        trained.check_one_task(overrides)
+        return _evaluate(stored, overrides, video_file)
+    names = trained.named_tasks(list(stored.spec.tasks), overrides)
+    if video_file is not None or len(names) == 1:
+        return _evaluate(*trained.one_task(stored, overrides, "A video"), video_file)
+    results = {
+        name: _evaluate(
+            *trained.one_task(stored, [*overrides, Setting("task", name)], "eval"), None
+        )
+        for name in names
+    }
+    evaluation = Evaluation.of_tasks({name: own.evaluation for name, own in results.items()})
+    return Result(evaluation, results[names[0]].latency)
+
+
+def _evaluate(
+    stored: StoredPolicy, overrides: Sequence[Setting], video_file: Path | None
+) -> Result:
+    encoder = video.gif if video_file is None else _encoder_for(video_file)
     # A run that had evaluation turned off is still evaluated here. Its keywords for evaluation
     # move to `env.kwargs`, so that they give way to whichever of the two is typed.
     kept = [
@@ -65,7 +121,7 @@ def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None =
     task = Task.find(config.task, config.env)
     spec = inspect_task(task.for_evaluation(config.eval, stored.spec))
     check_same_spaces(stored.spec, spec, f"task={config.task}")
-    spec = spec.model_copy(update={"obs": stored.spec.obs})  # Fixed statistics are the policy's.
+    spec = spec.as_in(stored.spec)
     gpu = config.actors.precision != "int8" and place(config, local_hardware()).learner.setup.gpu
     compute = Compute.at_once("cuda" if gpu else "cpu", config.actors.precision)
     with showing_notices():

@@ -8,7 +8,7 @@ from planfleet.common.protocols import Compute
 from planfleet.common.reports import log
 from planfleet.common.specs import ObsSpec, TaskSpec
 from planfleet.deploy import trained
-from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.resolve import given_tasks, resolve
 from planfleet.deploy.settings.schema import FIXED_IN_ENV, RunConfig
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.store.files import user_path
@@ -35,7 +35,7 @@ def with_inherited(given: Sequence[Setting]) -> list[Setting]:
     if last.get("preset", "auto") == "auto":
         groups += "preset", before.algorithm
         given = [setting for setting in given if setting.key != "preset"]
-    if last.get("task", before.task) == before.task:
+    if given_tasks(given) in ([], before.tasks):
         groups += "task", "env"
     inherited = [s for s in stored.settings if s.key.split(".")[0] in groups or s.key in _OF_INPUTS]
     return [*inherited, *given]
@@ -48,7 +48,17 @@ def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str,
     """
     assert config.init_from is not None
     stored = read_policy(user_path(config.init_from))
+    before, now = (len(own.tasks) or 1 for own in (stored.spec, spec))
+    if before != now:
+        raise InputError(
+            f"Fine-tuning keeps the count of tasks: {stored.path} has {before}, this run {now}."
+        )
     trained.controller(stored._replace(spec=spec), config, Compute())
+    if list(stored.spec.tasks) != list(spec.tasks):
+        log.warning(
+            "The policy's tasks were %s. Each new one starts from the one in its place.",
+            ", ".join(stored.spec.tasks),
+        )
     if stored.spec.action != spec.action:
         log.warning(
             "The policy's actions were %s, and this task's are %s. It now acts in the new ranges.",

@@ -35,6 +35,8 @@ def import_tdmpc2(file: Path, out: Path, given: Sequence[Setting]) -> str:
     draft = resolve(settings)
     if not draft.task:
         raise InputError(f"{file} does not record its task. Add it, such as task=walker-walk.")
+    if len(draft.tasks) > 1:
+        raise InputError("import-tdmpc2 takes one task. It cannot read a multi-task checkpoint.")
     if draft.env.normalize is True:
         raise InputError(f"env.normalize=true needs statistics, and {file} has none.")
     with contextlib.redirect_stdout(sys.stderr):  # An environment may print.

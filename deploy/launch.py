@@ -69,6 +69,7 @@ def _run(
             check_same_spaces(checkpoint.manifest.spec, spec, f"task={task.name}")
         hardware = site.hardware()
         config = resolve(settings, hardware.gpus > 0, spec, feed.rows if feed else 0)
+        config.check_envs()
         if feed is not None:
             held = checkpoint.manifest.cut.end - checkpoint.manifest.cut.start if checkpoint else 0
             feed.check(config, spec, held, local=not hardware.nodes)
@@ -81,7 +82,7 @@ def _run(
         preflight.warn_of_doubts(config, spec)
         actors = f"{config.actors.count} × {config.actors.envs} environments"
         say(
-            f"{config.task} with {config.algorithm}, preset {config.preset}: "
+            f"{config.task_label} with {config.algorithm}, preset {config.preset}: "
             f"{'offline' if config.data.offline else actors}, "
             f"learner on the {'GPU' if placement.learner.gpus else 'CPU'}"
             + (f", resuming from step {checkpoint.steps:,}" if checkpoint else "")

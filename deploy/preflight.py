@@ -6,6 +6,7 @@ from planfleet.actors.config import EvalConfig
 from planfleet.actors.envs.inspection import check_same_spaces, inspect_task
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.rendering import back_ends
+from planfleet.common import multitask
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Setup
 from planfleet.common.reports import log
@@ -31,11 +32,15 @@ def inspect(task: Task, evaluation: EvalConfig) -> tuple[TaskSpec, TaskSpec]:
     """The task's spec in training, and in evaluation."""
     if evaluation.video is True:  # The first trial may import MuJoCo, which then picks a back end.
         back_ends.prepare_if_possible()
+    if task.members:
+        each = {name: inspect(task.member(name), evaluation) for name in task.members}
+        training, evaluating = ({name: pair[i] for name, pair in each.items()} for i in (0, 1))
+        return multitask.join(training), multitask.join(evaluating)
     spec = eval_spec = inspect_task(task)
     if evaluation.episodes and (own := task.for_evaluation(evaluation, spec)) != task:
         eval_spec = inspect_task(own)
         check_same_spaces(spec, eval_spec, "eval.kwargs")
-        eval_spec = eval_spec.model_copy(update={"obs": spec.obs})
+        eval_spec = eval_spec.as_in(spec)
     return spec, eval_spec
 
 

@@ -55,9 +55,11 @@ class Recorder:
     def add(self, report: ActorReport | LearnerReport | ReplayReport) -> None:
         self.tally.add(report, self._crew.blueprint.config.actors.count)
         if isinstance(report, ReplayReport):
-            for step, total_reward, length, success in report.episodes:
+            for step, total_reward, length, success, task in report.episodes:
                 scalars = {"train/return": total_reward, "train/length": length}
-                self._write(step, scalars | _if_known("train/success", success))
+                scalars |= _if_known("train/success", success)
+                own = {} if task is None else _of_task(self._config.tasks[task], scalars)
+                self._write(step, scalars | own)
         # The last step is logged once the learner has caught up with it.
         if self._logged_steps + self._log_every <= self.clock < self._config.length:
             self.log_scalars()
@@ -65,15 +67,15 @@ class Recorder:
     def add_evaluation(self, evaluation: Evaluation, steps: int) -> None:
         """`steps` is where the run stood when the evaluated weights were taken."""
         self._eval_return, self.eval_steps = evaluation.mean_return, steps
-        scalars = {
-            "eval/return": evaluation.mean_return,
-            "eval/return_std": pstdev(evaluation.returns),
-            "eval/length": fmean(evaluation.lengths),
-        }
-        self._eval_success = evaluation.success_rate
-        if evaluation.video is not None:
-            self._metrics.write_gif(steps, "eval/video", evaluation.video)
-        self._write(steps, scalars | _if_known("eval/success", self._eval_success))
+        self._eval_success, scalars = evaluation.success_rate, _scalars_of(evaluation)
+        videos = {"eval/video": evaluation.video}
+        for name, own in evaluation.tasks.items():
+            scalars |= _of_task(name, _scalars_of(own))
+            videos |= _of_task(name, {"eval/video": own.video})
+        for tag, video in videos.items():
+            if video is not None:
+                self._metrics.write_gif(steps, tag, video)
+        self._write(steps, scalars)
 
     def log_scalars(self) -> None:
         self._logged_steps = self.clock
@@ -207,6 +209,19 @@ class Recorder:
         if config.max_seconds:
             limits.append(config.max_seconds - self.seconds_here)
         return max(min(limits), 0.0) if limits else None
+
+
+def _scalars_of(evaluation: Evaluation) -> dict[str, float]:
+    return {
+        "eval/return": evaluation.mean_return,
+        "eval/return_std": pstdev(evaluation.returns),
+        "eval/length": fmean(evaluation.lengths),
+        **_if_known("eval/success", evaluation.success_rate),
+    }
+
+
+def _of_task(name: str, by_tag: dict[str, Any]) -> dict[str, Any]:
+    return {f"{tag}/{name}": value for tag, value in by_tag.items()}
 
 
 def _if_known(tag: str, value: float | None) -> dict[str, float]:

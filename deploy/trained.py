@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from planfleet.actors.envs.tasks import is_import_path
+from planfleet.common import multitask
 from planfleet.common.errors import InputError, Mismatch
 from planfleet.common.protocols import Compute
-from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.resolve import given_tasks, resolve
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.store.policy_file import StoredPolicy
@@ -31,17 +32,56 @@ def completed(
     return [*(Setting(key, value, command) for key, value in implied.items()), *overrides]
 
 
-def acting_config(stored: StoredPolicy, overrides: Sequence[Setting], command: str) -> RunConfig:
-    return resolve([*stored.settings, *completed(stored, overrides, command)], spec=stored.spec)
+def for_acting(
+    stored: StoredPolicy, overrides: Sequence[Setting], command: str
+) -> tuple[StoredPolicy, RunConfig]:
+    """For a command that builds no environment."""
+    stored, overrides = one_task(stored, overrides, command)
+    settings = [*stored.settings, *completed(stored, overrides, command)]
+    return stored, resolve(settings, spec=stored.spec)
+
+
+def named_tasks(own: Sequence[str], overrides: Sequence[Setting]) -> list[str]:
+    """Those of a run's tasks that the overrides name, or else all."""
+    names = given_tasks(overrides)
+    for name in names:
+        if name not in own:
+            raise InputError(f"task={name} is not among those trained on: {', '.join(own)}.")
+    return names or list(own)
+
+
+def only_task(own: Sequence[str], overrides: Sequence[Setting], command: str) -> str:
+    name, *others = named_tasks(own, overrides)
+    if others:
+        raise InputError(f"{command} needs one of {', '.join(own)}. Add it, such as task={name}.")
+    return name
+
+
+def one_task(
+    stored: StoredPolicy, overrides: Sequence[Setting], command: str
+) -> tuple[StoredPolicy, list[Setting]]:
+    """The policy as one of the task that the overrides name, and the other overrides."""
+    name = only_task(resolve(stored.settings).tasks, overrides, command)
+    if stored.spec.tasks:
+        settings = [*stored.settings, Setting("task", name, command)]
+        stored = stored._replace(settings=settings, spec=multitask.alone(stored.spec, name))
+    return stored, [setting for setting in overrides if setting.key != "task"]
+
+
+def check_one_task(overrides: Sequence[Setting]) -> None:
+    """A policy of one task may play another that has its spaces, but not several."""
+    if len(names := given_tasks(overrides)) > 1:
+        raise InputError(f"This policy has one task, so name one at a time, not {len(names)}.")
 
 
 def check_task_is_trusted(stored: StoredPolicy, given: Sequence[Setting]) -> None:
     """A file may be a stranger's. A run folder is the user's own."""
-    task = resolve(stored.settings).task
-    if is_import_path(task) and not holds_run(stored.path) and all(s.key != "task" for s in given):
+    config = resolve(stored.settings)
+    runs_code = any(map(is_import_path, config.tasks))
+    if runs_code and not holds_run(stored.path) and all(s.key != "task" for s in given):
         raise InputError(
-            f"This policy's task is the code {task}, which a file alone may not run. "
-            f"If you trust it, add task={task}."
+            f"This policy's task is the code {config.task_label}, which a file alone may not run. "
+            f"If you trust it, add task={config.task_label}."
         )
 
 
@@ -54,6 +94,6 @@ def controller(stored: StoredPolicy, config: RunConfig, compute: Compute) -> "Co
         made.load(stored.weights)
     except Mismatch as error:
         raise InputError(
-            f"{stored.path} does not fit task={config.task} with these settings: {error}."
+            f"{stored.path} does not fit task={config.task_label} with these settings: {error}."
         ) from None
     return made

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from planfleet.common import multitask
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Chunk, Cut, Stream
 from planfleet.common.specs import TaskSpec
@@ -14,16 +15,20 @@ def join_episodes(
     segments: Iterable[tuple[int, Arrays]], cut: Cut, spec: TaskSpec
 ) -> Iterator[dict[str, Any]]:
     """As `planfleet.read_episodes` gives them."""
-    return (
-        {
-            "obs": spec.join_obs(episode.obs),
-            "action": spec.action.unpack(episode.action),
-            "reward": episode.reward,
-            "terminated": episode.terminated,
-            "truncated": episode.truncated,
-        }
-        for episode in whole_episodes(segments, cut)
-    )
+    return (_described(episode, spec) for episode in whole_episodes(segments, cut))
+
+
+def _described(episode: Chunk, spec: TaskSpec) -> dict[str, Any]:
+    if spec.tasks:
+        name, own = multitask.separate(spec, episode)
+        return {"task": name, **_described(own, spec.tasks[name])}
+    return {
+        "obs": spec.join_obs(episode.obs),
+        "action": spec.action.unpack(episode.action),
+        "reward": episode.reward,
+        "terminated": episode.terminated,
+        "truncated": episode.truncated,
+    }
 
 
 def whole_episodes(segments: Iterable[tuple[int, Arrays]], cut: Cut) -> Iterator[Chunk]:

@@ -7,14 +7,18 @@ import numpy as np
 from planfleet.common.errors import InputError
 from planfleet.common.messages import STORED_VERSION, Bundle
 from planfleet.common.protocols import STORED, DataNeeds
+from planfleet.common.specs import TaskSpec
 from planfleet.replay.storage import Storage
+from planfleet.replay.task_index import TaskIndex
 
 _MAX_ROUNDS = 1000
 
 
 class Sampler:
-    def __init__(self, needs: DataNeeds, frame_stack: int, seed: int, marks_stored: bool) -> None:
-        self._needs, self._frame_stack, self._marks_stored = needs, frame_stack, marks_stored
+    def __init__(self, needs: DataNeeds, spec: TaskSpec, seed: int, marks_stored: bool) -> None:
+        self._needs, self._frame_stack, self._marks_stored = needs, spec.frame_stack, marks_stored
+        self._tasks = len(spec.tasks)
+        self._indices: dict[Storage, TaskIndex] = {}
         self.rng = np.random.default_rng(seed)
 
     def sample(self, storage: Storage, batches: int, windows: int, task_terminates: bool) -> Bundle:
@@ -47,8 +51,8 @@ class Sampler:
         rows_per_step = (storage.end - storage.start) / max(storage.steps, 1)
         draws = int(1.05 * count * min(rows_per_step, 2)) + 16
         for _ in range(_MAX_ROUNDS):
-            history = [self.rng.integers(storage.start, storage.end, draws)]
-            usable = storage.read("ahead", history[0]) > 0
+            history = [self._draw_rows(storage, draws)]
+            usable = (history[0] >= storage.start) & (storage.read("ahead", history[0]) > 0)
             for _ in range(self._frame_stack - 1):
                 back = storage.read("back", history[0])
                 # An episode's first frame repeats. A frame that was evicted rules the start out.
@@ -62,6 +66,14 @@ class Sampler:
             f"replay.capacity={storage.capacity} is too small to hold a whole step of this run. "
             "Raise it."
         )
+
+    def _draw_rows(self, storage: Storage, count: int) -> np.ndarray:
+        """Several tasks each get an equal share, however many steps they have."""
+        if not self._tasks or not storage.steps:
+            return self.rng.integers(storage.start, storage.end, count)
+        if storage not in self._indices:
+            self._indices[storage] = TaskIndex(storage, self._tasks)
+        return self._indices[storage].draw(count, self.rng)
 
 
 def side_by_side(one: Bundle, other: Bundle) -> Bundle:

@@ -43,7 +43,7 @@ class ReplayServer:
         self._kept = Storage(kept_rows, row) if share else None
         self._windows = needs.batch_size
         self._kept_windows = max(round(share * needs.batch_size), 1)
-        self._sampler = Sampler(needs, spec.frame_stack, seed, marks_stored=stock is not None)
+        self._sampler = Sampler(needs, spec, seed, marks_stored=stock is not None)
         self._open: dict[Stream, _OpenEpisode] = {}
         self._next_sequence: dict[Stream, int] = {}
         self._retired: dict[int, int] = {}
@@ -162,9 +162,6 @@ class ReplayServer:
             del self._open[chunk.stream]
             if episode.length:
                 self._episode_count += 1
-                self._ended.append(
-                    EpisodeEnd(
-                        self.pacer.steps, episode.total_reward, episode.length, chunk.success
-                    )
-                )
+                totals = self.pacer.steps, episode.total_reward, episode.length
+                self._ended.append(EpisodeEnd(*totals, chunk.success, chunk.task))
         return episode

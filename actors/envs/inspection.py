@@ -48,6 +48,9 @@ def inspect_task(task: Task) -> TaskSpec:
 
 
 def check_same_spaces(trained: TaskSpec, found: TaskSpec, cause: str) -> None:
+    for name in trained.tasks.keys() & found.tasks.keys():
+        check_same_spaces(trained.tasks[name], found.tasks[name], f"task={name}")
+
     def seen(spec: TaskSpec) -> dict[str, Any]:
         """Boxes may differ in type and bounds."""
         return {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from planfleet.actors.envs.batch import EnvBatch
+from planfleet.actors.envs.mixed import MixedEnvs
 from planfleet.actors.envs.native import NativeBatch
 from planfleet.actors.envs.separate import SeparateEnvs
 from planfleet.actors.envs.tasks import Task
@@ -11,4 +12,6 @@ from planfleet.common.specs import TaskSpec
 
 def open_batch(task: Task, spec: TaskSpec, indices: Sequence[int]) -> EnvBatch:
     """A simulator whose size is fixed has that size, however many `indices` there are."""
+    if spec.tasks:
+        return MixedEnvs(task, spec, indices, open_batch)
     return (NativeBatch if spec.batched else SeparateEnvs)(task, spec, indices)

@@ -10,7 +10,7 @@ from planfleet.actors.config import EnvConfig
 from planfleet.common import nests
 from planfleet.common.actions import ActionPart, ActionSpec
 from planfleet.common.errors import InputError, nearest
-from planfleet.common.specs import MASK, STATE, ObsSpec
+from planfleet.common.specs import MASK, STATE, TASK, ObsSpec
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _UNBOUNDED = 1e30
@@ -25,7 +25,7 @@ def obs_specs(space: Any, config: EnvConfig) -> dict[str, ObsSpec]:
     leaves: dict[str, tuple[nests.Place, Any]] = {}
     for place, leaf in _leaves(space):
         name = nests.dotted(place) if place else STATE
-        if name in leaves or name == MASK:
+        if name in leaves or name in (MASK, TASK):
             raise InputError(f"the observation's name {name} is taken twice. Rename one key.")
         leaves[name] = place, leaf
     for key in config.keys or ():

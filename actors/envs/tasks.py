@@ -5,8 +5,8 @@ import inspect
 import math
 import os
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +50,18 @@ class Task:
     """The user's code, for nodes that lack it. It takes the place of `folder`."""
     films: bool = False
     """It will be rendered for a video."""
+    members: Mapping[str, EnvSpec | None] = field(default_factory=dict)
+    """Of several tasks, each with its registration. Only a `member` can then be built."""
 
     @classmethod
-    def find(cls, name: str, config: EnvConfig) -> "Task":
-        return cls(name, config, Path.cwd(), gym.registry.get(name))
+    def find(cls, name: str | list[str], config: EnvConfig) -> "Task":
+        if isinstance(name, str):
+            return cls(name, config, Path.cwd(), gym.registry.get(name))
+        members = {own: gym.registry.get(own) for own in name}
+        return cls(",".join(name), config, Path.cwd(), None, members=members)
+
+    def member(self, name: str) -> "Task":
+        return replace(self, name=name, registration=self.members[name], members={})
 
     def for_evaluation(self, evaluation: EvalConfig, spec: TaskSpec) -> "Task":
         """A task that observes images is not rendered for a video: those are the video."""

@@ -38,10 +38,15 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
     }
 
 
+def _usual_discount(episode_steps: int | None) -> float:
+    return min(max(1 - 5 / episode_steps, 0.95), 0.995) if episode_steps else 0.99
+
+
 # Our own choices, for runs of minutes. docs/tdmpc2.md says how they were tuned.
 _FOR_CPUS = {
     "updates_per_step": 0.5,
     "tdmpc2.convolutions": "light",
+    "tdmpc2.embedding_width": 16,
     "tdmpc2.bins": 51,
     "tdmpc2.dropout": 0.0,
     "tdmpc2.policy_horizon": 0,
@@ -77,6 +82,7 @@ class TDMPC2(Algorithm):
         "convolutions",
     )
     data_keys: ClassVar[tuple[str, ...]] = ("cloning_weight",)
+    multitask_keys: ClassVar[tuple[str, ...]] = ("embedding_width",)
 
     encoder_width: PositiveInt = 256
     """Width of the encoder's hidden layers."""
@@ -90,6 +96,8 @@ class TDMPC2(Algorithm):
     """Width of the hidden layers of every other network."""
     latent_width: Annotated[int, Field(gt=0, multiple_of=8)] = 512
     """Width of the latent state, a multiple of 8."""
+    embedding_width: PositiveInt = 96
+    """Width of each task's embedding, in a run of several."""
     q_heads: Annotated[int, Field(ge=2)] = 5
     """Members of the Q ensemble."""
     bins: Annotated[int, Field(ge=2)] = 101
@@ -101,8 +109,8 @@ class TDMPC2(Algorithm):
     """Steps in a training window and in a plan."""
     policy_horizon: NonNegativeInt | None = None
     """Predicted steps of a window on which the policy network trains. By default all."""
-    discount: Annotated[Fraction, DERIVED] = 0.99
-    """`auto`: the preset's, else 1 - 5 / the time limit within [0.95, 0.995], else 0.99."""
+    discount: Annotated[Fraction | list[Fraction], DERIVED] = 0.99
+    """One, or one for each task. `auto`: the preset's, else one that suits the time limit."""
     batch_size: PositiveInt = 256
     """Windows in one update."""
     lr: PositiveFloat = 3e-4
@@ -176,11 +184,23 @@ class TDMPC2(Algorithm):
         given = self.policy_horizon
         return self.horizon if given is None else min(given, self.horizon)
 
+    def discounts(self, spec: TaskSpec) -> list[float]:
+        """One for each task."""
+        count = len(spec.tasks) or 1
+        if not isinstance(self.discount, list):
+            return [self.discount] * count
+        if len(self.discount) != count:
+            raise InputError(
+                f"tdmpc2.discount has {len(self.discount)} values. It needs one number, or as many "
+                f"as there are tasks: {count}."
+            )
+        return self.discount
+
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
-        limit = spec.episode_steps
+        each = [_usual_discount(own.episode_steps) for own in spec.tasks.values()]
         return {
-            "warmup_steps": max(1000, 5 * (limit or 0)),
-            "tdmpc2.discount": min(max(1 - 5 / limit, 0.95), 0.995) if limit else 0.99,
+            "warmup_steps": max(1000, 5 * (spec.episode_steps or 0)),
+            "tdmpc2.discount": each or _usual_discount(spec.episode_steps),
             "tdmpc2.iterations": 8 if spec.action.size >= 20 else 6,
         }
 
@@ -199,6 +219,7 @@ class TDMPC2(Algorithm):
         return {} if self.plan else {f"tdmpc2.{key}": "tdmpc2.plan=false" for key in _PLANNER_KEYS}
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
+        self.discounts(spec)
         if spec.images and self.convolutions == "light" and self.batch_size == 1:
             raise InputError(
                 "tdmpc2.batch_size=1 is too small for tdmpc2.convolutions=light, which compares "

@@ -13,18 +13,14 @@ from planfleet.common.protocols import STORED, Batch, Tensors
 
 
 def td_target(
-    model: WorldModel,
-    target_q: Ensemble,
-    next_z: Tensor,
-    batch: Batch,
-    noise: Tensors,
-    discount: float,
+    model: WorldModel, target_q: Ensemble, next_z: Tensor, batch: Batch, noise: Tensors
 ) -> Tensor:
     """One-step targets. A time limit is no termination: it still bootstraps."""
     legal = None if batch.legal is None else batch.legal[1:]
-    action = model.sample_action(next_z, noise["action"], legal)
+    traits = model.traits(_first(batch))
+    action = traits.masked(model.sample_action(next_z, noise["action"], legal))
     next_value = two_values(target_q, next_z, action, noise["heads"]).amin(0)
-    return batch.reward + discount * ~batch.terminated * next_value
+    return batch.reward + traits.discount * ~batch.terminated * next_value
 
 
 def model_loss(
@@ -33,9 +29,9 @@ def model_loss(
     """Returns the loss, the predicted latents z_0..z_H without gradient, and the loss's terms."""
     with torch.no_grad():
         next_z = model.encode({name: obs[1:] for name, obs in batch.obs.items()})
-        target = td_target(model, target_q, next_z, batch, noise, config.discount)
+        target = td_target(model, target_q, next_z, batch, noise)
 
-    rollout = [model.encode({name: obs[0] for name, obs in batch.obs.items()})]
+    rollout = [model.encode(_first(batch))]
     for action in batch.action.unbind():
         rollout.append(model.dynamics(rollout[-1], action))
     z = torch.stack(rollout)
@@ -45,7 +41,7 @@ def model_loss(
     q_logits = model.q(before, batch.action, noise.get("dropout"))
     weight = _step_weights(batch.mask, config.rho)
     terms = {
-        "consistency": (weight * (z[1:] - next_z).square().mean(-1)).sum(),
+        "consistency": (weight * (z[1:] - next_z).square().sum(-1)).sum() / config.latent_width,
         "reward": (weight * bins.cross_entropy(reward_logits, batch.reward)).sum(),
         "value": (weight * bins.cross_entropy(q_logits, target).mean(0)).sum(),
     }
@@ -77,9 +73,10 @@ def policy_loss(
     `z` is z_0..z_H, or the first of them.
     """
     mean, log_std, logits = model.prior(z)
-    normal = noise["action"][..., : model.continuous]
+    traits = model.traits(_first(batch))
+    mean, normal = traits.masked(mean), traits.masked(noise["action"][..., : model.continuous])
     action = squash(mean, log_std, normal)
-    entropies = {"entropy": scaled_entropy(log_std, normal)}
+    entropies = {"entropy": scaled_entropy(log_std, normal, traits.used)}
     bonus = config.entropy_weight * entropies["entropy"]
     log_chances = logits
     if model.branches is None:
@@ -132,6 +129,10 @@ def _value_over_choices(
     dropout = None if dropout is None else for_each(dropout)
     each = two_values(q, for_each(z), actions, noise["heads"], dropout).mean(0)
     return ((log_chances @ every.T).exp() * each).sum(-1)
+
+
+def _first(batch: Batch) -> Tensors:
+    return {name: obs[0] for name, obs in batch.obs.items()}
 
 
 def _step_weights(mask: Tensor, rho: float) -> Tensor:

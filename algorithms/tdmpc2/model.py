@@ -12,8 +12,9 @@ from planfleet.algorithms.encoder import ImageEncoder, Vectors
 from planfleet.algorithms.images import ConvNet, Convolution, Design
 from planfleet.algorithms.layers import MLP, Ensemble, Layer
 from planfleet.algorithms.tdmpc2.config import TDMPC2
+from planfleet.algorithms.tdmpc2.tasks import CarryingDynamics, Tasks, Traits
 from planfleet.common.protocols import Tensors
-from planfleet.common.specs import TaskSpec
+from planfleet.common.specs import TASK, ObsSpec, TaskSpec
 
 TARGET_Q = "target_q."
 """Imported weights also hold the target Q, under this prefix. Only fine-tuning reads it."""
@@ -31,6 +32,7 @@ class WorldModel(nn.Module):
     """`dynamics(z, a)`, `reward(z, a)` and `termination(z)` are called directly.
 
     An action is its `continuous` values, and then a one-hot vector for each of its `branches`.
+    With several tasks, z ends in the task's embedding, and so every network is given that.
     """
 
     task_terminates: Tensor
@@ -42,19 +44,27 @@ class WorldModel(nn.Module):
         self.continuous, self._choices = spec.action.continuous, spec.action.choices
         hidden = [config.hidden_width] * 2
         encoder_hidden = [config.encoder_width] * (config.encoder_depth - 1)
+        self._discounts = config.discounts(spec)
 
+        self.tasks, state = None, latent
+        if spec.tasks:
+            self.tasks = Tasks(spec, config.embedding_width, self._discounts)
+            state += config.embedding_width
+            embedding = ObsSpec(shape=(config.embedding_width,), dtype="float32")
+            spec = spec.model_copy(update={"obs": spec.obs | {TASK: embedding}})
         self._vectors = None if spec.images else Vectors(spec)
         self.encoder = (
             ImageEncoder(spec, _CONVOLUTIONS[config.convolutions], encoder_hidden, latent, simnorm)
             if self._vectors is None
             else MLP([self._vectors.width, *encoder_hidden, latent], last=simnorm)
         )
-        self.dynamics = MLP([latent + actions, *hidden, latent], last=simnorm)
-        self.reward = MLP([latent + actions, *hidden, config.bins])
-        self.termination = MLP([latent, *hidden, 1])
-        self.policy = MLP([latent, *hidden, self.continuous + actions])
-        self.q = Ensemble([latent + actions, *hidden, config.bins], config.q_heads)
-        self.legality = MLP([latent, *hidden, self._choices]) if spec.masked else None
+        dynamics = CarryingDynamics if spec.tasks else MLP
+        self.dynamics = dynamics([state + actions, *hidden, latent], last=simnorm)
+        self.reward = MLP([state + actions, *hidden, config.bins])
+        self.termination = MLP([state, *hidden, 1])
+        self.policy = MLP([state, *hidden, self.continuous + actions])
+        self.q = Ensemble([state + actions, *hidden, config.bins], config.q_heads)
+        self.legality = MLP([state, *hidden, self._choices]) if spec.masked else None
         self.branches = Branches(spec.action.branches) if self._choices else None
         self.register_buffer("task_terminates", torch.zeros((), dtype=torch.bool))
 
@@ -66,6 +76,8 @@ class WorldModel(nn.Module):
                 nn.init.normal_(layer.weight, std=0.02, generator=generator)
             elif isinstance(layer, ConvNet):
                 layer.initialize(generator)
+            elif isinstance(layer, Tasks):
+                nn.init.uniform_(layer.embeddings, -0.02, 0.02, generator)
 
     def approximate(self, precision: str) -> None:
         """Of the networks that a plan runs for each candidate. Call it whenever weights change."""
@@ -74,7 +86,16 @@ class WorldModel(nn.Module):
 
     def encode(self, obs: Tensors) -> Tensor:
         """Observations [..., frames, *shape] to latents [..., latent]."""
-        return self.encoder(obs if self._vectors is None else self._vectors(obs))
+        if self.tasks is not None:
+            obs = obs | {TASK: self.tasks.embed(obs[TASK])}
+        z = self.encoder(obs if self._vectors is None else self._vectors(obs))
+        return z if self.tasks is None else torch.cat([z, obs[TASK][..., -1, :]], -1)
+
+    def traits(self, obs: Tensors) -> Traits:
+        """Of the tasks of observations [..., frames, *shape]."""
+        if self.tasks is None:
+            return Traits(self._discounts[0])
+        return self.tasks.traits(obs[TASK][..., -1])
 
     def prior(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The policy's mean and log standard deviation before squashing, and its logits."""
@@ -107,9 +128,10 @@ def squash(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
     return torch.tanh(mean + log_std.exp() * noise)
 
 
-def scaled_entropy(log_std: Tensor, noise: Tensor) -> Tensor:
-    """A one-sample estimate of the Gaussian's entropy, times the number of action dimensions."""
-    return noise.shape[-1] * (noise.square() / 2 + log_std + math.log(2 * math.pi) / 2).sum(-1)
+def scaled_entropy(log_std: Tensor, noise: Tensor, used: Tensor | None = None) -> Tensor:
+    """A one-sample estimate of the Gaussian's entropy, times the number of dimensions in use."""
+    each = noise.square() / 2 + log_std + math.log(2 * math.pi) / 2
+    return noise.shape[-1] * each.sum(-1) if used is None else used.sum(-1) * (used * each).sum(-1)
 
 
 def two_values(

@@ -2,7 +2,7 @@
 
 Action sequences are [horizon, envs, candidates, actions]. For the choices of a discrete action, a
 plan's mean holds their probabilities, and its spread is a floor under those. `legal` is the mask
-[envs, 1, choices] of the first step.
+[envs, 1, choices] of the first step, and `traits` are [envs, 1, ...].
 """
 
 import torch
@@ -12,6 +12,7 @@ from planfleet.algorithms import bins
 from planfleet.algorithms.branches import gumbel
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.model import WorldModel, two_values
+from planfleet.algorithms.tdmpc2.tasks import Traits
 from planfleet.common.protocols import Tensors
 
 
@@ -27,14 +28,14 @@ def noise_shapes(config: TDMPC2, envs: int, actions: int) -> dict[str, tuple[int
 
 
 def propose(
-    model: WorldModel, obs: Tensors, legal: Tensor | None, noise: Tensor
+    model: WorldModel, obs: Tensors, legal: Tensor | None, traits: Traits, noise: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The latent [envs, 1, latent], and the sequences that the policy network takes from it."""
     start = z = model.encode(obs)[:, None]
-    actions = [model.sample_action(z, noise[0], legal)]
+    actions = [traits.masked(model.sample_action(z, noise[0], legal))]
     for step_noise in noise[1:].unbind():
         z = model.dynamics(z, actions[-1])
-        actions.append(model.sample_action(z, step_noise))
+        actions.append(traits.masked(model.sample_action(z, step_noise)))
     return start, torch.stack(actions)
 
 
@@ -59,6 +60,7 @@ def score(
     model: WorldModel,
     z: Tensor,
     legal: Tensor | None,
+    traits: Traits,
     wishes: Tensor,
     noise: Tensors,
     config: TDMPC2,
@@ -75,11 +77,11 @@ def score(
         actions.append(action := model.settle(wish, z, legal))
         total = total + weight * bins.decode(model.reward(z, action))
         z, legal = model.dynamics(z, action), None
-        weight = weight * config.discount
+        weight = weight * traits.discount
         if terminates:
             logit = model.termination(z).squeeze(-1)
             weight = weight * (logit <= 0 if config.survival == "threshold" else (-logit).sigmoid())
-    action = model.sample_action(z, noise["last_action"])
+    action = traits.masked(model.sample_action(z, noise["last_action"]))
     values = two_values(model.q, z, action, noise["heads"])
     value = values.mean(0)
     if config.disagreement_weight:  # Heads differ where data is thin, and a plan would seek that.
@@ -91,6 +93,7 @@ def refine(
     model: WorldModel,
     z: Tensor,
     legal: Tensor | None,
+    traits: Traits,
     proposed: Tensor,
     mean: Tensor,
     std: Tensor,
@@ -99,8 +102,8 @@ def refine(
     terminates: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """One iteration. Returns the new mean and spread, the elites, and their weights."""
-    wishes = torch.cat([proposed, perturb(model, mean, std, noise["candidates"])], 2)
-    scores, candidates = score(model, z, legal, wishes, noise, config, terminates)
+    wishes = torch.cat([proposed, traits.masked(perturb(model, mean, std, noise["candidates"]))], 2)
+    scores, candidates = score(model, z, legal, traits, wishes, noise, config, terminates)
     elites, weights = choose_elites(candidates, scores, config)
     mean = (weights[..., None] * elites).sum(2, keepdim=True)
     variance = (weights[..., None] * (elites - mean).square()).sum(2, keepdim=True)

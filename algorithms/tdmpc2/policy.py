@@ -60,14 +60,15 @@ class TDMPC2Policy:
         """Returns the first action of an elite, moved by `jitter`, and the plan's mean."""
         config, model, refine = self._config, self.model, self._refine[self._terminates]
         legal = None if inputs.legal is None else inputs.legal[:, None]
-        z, proposed = self._propose(model, inputs.obs, legal, noise["policy"])
+        traits = model.traits({name: obs[:, None] for name, obs in inputs.obs.items()})
+        z, proposed = self._propose(model, inputs.obs, legal, traits, noise["policy"])
         shifted = [*previous[:, 1:].unbind(1), torch.zeros_like(previous[:, 0])]
         mean = torch.stack(shifted)[:, :, None]
         std = planner.with_floor(model, torch.full_like(mean, config.max_std), 1.0)
         for index in range(config.iterations):
             drawn = {name: noise[name][index] for name in ("candidates", "last_action", "heads")}
             mean, std, elites, weights = refine(
-                model, z, legal, proposed, mean, std, drawn, config, self._terminates
+                model, z, legal, traits, proposed, mean, std, drawn, config, self._terminates
             )
         elite = planner.draw(elites[0], weights, noise["elite"])
         wish = planner.perturb(model, elite, std[0, :, 0], jitter)

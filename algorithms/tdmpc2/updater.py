@@ -28,10 +28,11 @@ class TDMPC2Updater:
         self._terminates = False
         self.target_q = copy.deepcopy(self.model.q).requires_grad_(False)
 
+        heads = self._parameters("dynamics", "reward", "termination", "q", "legality", "tasks")
         self._model_adam = ClippedAdam(
             [
                 (self._parameters("encoder"), config.lr * config.encoder_lr_scale),
-                (self._parameters("dynamics", "reward", "termination", "q", "legality"), config.lr),
+                (heads, config.lr),
             ],
             eps=1e-8,
             max_norm=config.max_grad_norm,

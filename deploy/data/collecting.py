@@ -60,6 +60,9 @@ def collect(path: Path, name: str, words: Sequence[str]) -> tuple[Writer, list[f
     stored, episodes = read_policy(path), order.episodes
     overrides = trained.completed(stored, overrides, "collect", _KEYS)
     trained.check_task_is_trusted(stored, overrides)
+    if stored.spec.tasks:
+        stored, overrides = trained.one_task(stored, overrides, "collect")
+    trained.check_one_task(overrides)
     folder = check_new(name, stored.spec)
     kept = [s for s in stored.settings if s.key == "eval.max_steps" or s.key[:5] != "eval."]
     # Where its files go decides whether a cluster's job may write them.
@@ -68,7 +71,7 @@ def collect(path: Path, name: str, words: Sequence[str]) -> tuple[Writer, list[f
     with showing_notices(), open_site(draft := resolve(settings), stop) as site:
         task, spec, _ = site.inspect(draft)
         check_same_spaces(stored.spec, spec, f"task={task.name}")
-        spec = spec.model_copy(update={"obs": stored.spec.obs})  # Fixed statistics are its own.
+        spec = spec.as_in(stored.spec)
         config = resolve(settings, spec=spec)
         trained.controller(stored, config, Compute())
         seat, envs = place(config, site.hardware()).actor, config.actors.envs

@@ -6,6 +6,7 @@ from dataclasses import replace
 from planfleet.common.errors import InputError
 from planfleet.common.machine import memory_bytes
 from planfleet.common.messages import Chunk
+from planfleet.common.multitask import Padding
 from planfleet.common.packets import Packet, pack
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.data.reading import DataSet
@@ -25,8 +26,8 @@ class Feed:
 
     def check(self, config: RunConfig, spec: TaskSpec, held: int, local: bool) -> None:
         """`held` counts the run's own rows so far. On a cluster, replay checks its own memory."""
-        for one in self._sets:
-            one.check(config, spec)
+        for one, task in self._with_tasks(config):
+            one.check(config.with_task(task), spec.tasks.get(task, spec))
         size = self.rows * row_bytes(spec, config.method.data_needs(spec).extras)
         holds = (
             f"data.path holds {self.steps:,} steps in {self.rows - self.steps:,} episodes, "
@@ -48,7 +49,7 @@ class Feed:
         waiting: list[Chunk] = []
         steps = 0
         with counting("loading", self.steps, "steps") as advance:
-            for episode in (each for one in self._sets for each in one.episodes(spec)):
+            for episode in self._episodes(config, spec):
                 self._tick()
                 zeros = {name: array.zeros(episode.steps) for name, array in extras.items()}
                 waiting.append(replace(episode, extras=zeros))
@@ -58,3 +59,29 @@ class Feed:
                     waiting, steps = [], 0
             if waiting:
                 yield pack(waiting)
+
+    def _episodes(self, config: RunConfig, spec: TaskSpec) -> Iterator[Chunk]:
+        for one, task in self._with_tasks(config):
+            episodes = one.episodes(spec.tasks.get(task, spec))
+            yield from map(Padding(spec, task).pad, episodes) if spec.tasks else episodes
+
+    def _with_tasks(self, config: RunConfig) -> list[tuple[DataSet, str]]:
+        """Each belongs to the task that it names, or else to the one in its place."""
+        tasks, sets = config.tasks, self._sets
+        if len(tasks) == 1:
+            return [(one, tasks[0]) for one in sets]
+        pairs = []
+        for place, one in enumerate(sets):
+            named = [task for task in tasks if one.task in (task, task.partition(":")[2])]
+            if len(named) != 1 and len(sets) != len(tasks):
+                raise InputError(
+                    f"The data set {one.name} does not name one of the run's tasks as its own. "
+                    "Give data.path one data set for each task, in the same order."
+                )
+            pairs.append((one, named[0] if len(named) == 1 else tasks[place]))
+        lacking = [task for task in tasks if all(task != own for _, own in pairs)]
+        if lacking and config.data.offline:
+            raise InputError(
+                f"data.path has no data set of {lacking[0]}, which could not be learned."
+            )
+        return pairs

@@ -1,5 +1,6 @@
 """Reads a Minari data set as episodes of a task, and refuses what that task could not have made."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,6 +47,14 @@ class DataSet:
             ) from None
         if not self.steps:
             raise InputError(f"The data set {name} holds no steps.")
+
+    @property
+    def task(self) -> str | None:
+        """The one that it was made on, if it says."""
+        for entry, key in [("planfleet", "task"), ("env_spec", "id")]:
+            with contextlib.suppress(*_DAMAGE):
+                return str(json.loads(self._about[entry])[key])
+        return None
 
     def check(self, config: RunConfig, spec: TaskSpec) -> None:
         try:

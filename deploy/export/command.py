@@ -20,10 +20,9 @@ def export(path: Path, out: Path, overrides: Sequence[Setting] = ()) -> str:
         raise InputError(f"{out} must name an .onnx file: planfleet export PATH OUT.onnx")
     check_writable(out)
     require_extra("export", "Exporting", "onnx", "onnxscript", "onnxruntime")
-    stored = read_policy(path)
-    config, spec = trained.acting_config(stored, overrides, "export"), stored.spec
+    stored, config = trained.for_acting(read_policy(path), overrides, "export")
     controller = trained.controller(stored, config, Compute())
-    method = config.method
+    method, spec = config.method, stored.spec
     facts = {
         "task": config.task,
         "env": config.env.model_dump(include={"kwargs", "obs", "max_steps"}),

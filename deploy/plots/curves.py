@@ -75,7 +75,7 @@ def curves_of(runs: Sequence[Run], axis: Axis, tag: str) -> list[Curve]:
     for run in runs:
         try:
             points[run.folder] = _points(run, axis, tag)
-            groups[run.config.task, json.dumps(run.choices)].append(run)
+            groups[run.config.task_label, json.dumps(run.choices)].append(run)
         except _NotLogged as lack:
             lacks.append(lack)
     if not points:

@@ -28,7 +28,7 @@ def plot(paths: Sequence[Path], out: Path, axis: Axis, tag: str, reference: Path
     if reference is not None and not tag.endswith("/return"):
         raise InputError(f"--reference holds returns, which do not compare with --tag {tag}.")
     runs = find_runs(paths)
-    repeats = {run.config.task: run.config.env.action_repeat for run in runs}
+    repeats = {run.config.task_label: run.config.env.action_repeat for run in runs}
     references = read_references(reference, axis, repeats) if reference else []
     file = io.BytesIO()
     figure = draw(curves_of(runs, axis, tag), references, axis, tag)

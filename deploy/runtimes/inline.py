@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Collection, Iterator
 
 from planfleet.actors.actor import Actor
-from planfleet.actors.evaluator import Evaluator
+from planfleet.actors.evaluator import AnyEvaluator
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError, ProcessLost, RunError
 from planfleet.common.messages import Cut, Permit, Weights
@@ -34,7 +34,7 @@ class InlineFleet:
     def __init__(self, blueprint: Blueprint, checkpoint: Checkpoint | None) -> None:
         self._blueprint = blueprint
         self._actors: dict[int, Actor] = {}
-        self._evaluator: Evaluator | None = None
+        self._evaluator: AnyEvaluator | None = None
         self._evaluation: Iterator[Evaluation | None] | None = None
         self._turn = -1
         self._permit = Permit(steps=0, random=True)
@@ -218,7 +218,7 @@ class InlineFleet:
             raise
 
 
-def _close(role: Actor | Evaluator) -> None:
+def _close(role: Actor | AnyEvaluator) -> None:
     with contextlib.suppress(Exception):  # The run's own outcome matters more.
         role.close()
 

@@ -15,18 +15,28 @@ _ELSEWHERE = {_JOB_CACHE, "site-packages", "dist-packages"}
 
 
 def parcel_for(task: Task) -> Parcel | None:
-    """The folder from which the task's module is imported, unless the nodes have it anyway."""
-    name = task.name.partition(":")[0].partition(".")[0]
-    if not is_import_path(task.name) or not name.isidentifier() or name == "__main__":
-        return None
+    """The folder from which the tasks' modules are imported, unless the nodes have it anyway."""
     if str(task.folder) not in sys.path:
         sys.path.insert(0, str(task.folder))
+    folders = sorted(set(filter(None, map(_folder_of, task.members or [task.name]))))
+    if len(folders) > 1:
+        raise InputError(
+            f"The tasks' code is in {folders[0]} and in {folders[1]}, and only one folder can be "
+            "sent to the cluster. Move it, or install it on every node."
+        )
+    return Parcel.pack(folders[0]) if folders else None
+
+
+def _folder_of(task: str) -> Path | None:
+    name = task.partition(":")[0].partition(".")[0]
+    if not is_import_path(task) or not name.isidentifier() or name == "__main__":
+        return None
     spec = importlib.util.find_spec(name)
     place = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
     if not place or not Path(place).exists():
         return None
     folder = Path(place).parent
-    return None if _ELSEWHERE & set(folder.parts) else Parcel.pack(folder)
+    return None if _ELSEWHERE & set(folder.parts) else folder
 
 
 def check_lasting(folder: Path) -> None:

@@ -42,10 +42,11 @@ def resolve(
     preset = _choice(given.get("preset"), algorithm.presets)
     preset = preset or (algorithm.gpu_preset if gpu else algorithm.cpu_preset)
     defaults = {"preset": preset, **algorithm.presets[preset]}
-    task = given["task"].value if "task" in given else None
-    if task and isinstance(task, str) and "env.action_repeat" not in given:
-        defaults["env.action_repeat"] = default_action_repeat(task)
-    if task:
+    if tasks := given_tasks(settings):
+        if "env.action_repeat" not in given:
+            defaults["env.action_repeat"] = _action_repeat(tasks)
+        if "steps" in defaults:
+            defaults["steps"] *= len(tasks)
         renders = "env.obs" in given and given["env.obs"].value != "state"
         defaults["env.frame_stack"] = _RENDERED_FRAMES if renders else 1
 
@@ -59,6 +60,10 @@ def resolve(
         )
     _check_effects(config, given)
     return config
+
+
+def given_tasks(settings: Sequence[Setting]) -> list[str]:
+    return _validate(RunConfig, {}, {s.key: s for s in settings if s.key == "task"}).tasks
 
 
 def _merge(settings: Sequence[Setting]) -> dict[str, Setting]:
@@ -99,12 +104,22 @@ def _without_other_algorithms(given: dict[str, Setting], name: str) -> dict[str,
     return {key: setting for key, setting in given.items() if key not in others}
 
 
+def _action_repeat(tasks: Sequence[str]) -> int:
+    usual = {default_action_repeat(task): task for task in tasks}
+    if len(usual) > 1:
+        each = " and ".join(f"{repeat} for {task}" for repeat, task in usual.items())
+        raise InputError(f"The tasks share env.action_repeat, whose default is {each}. Set it.")
+    return next(iter(usual))
+
+
 def _envs_per_actor(config: RunConfig, spec: TaskSpec, given: Setting | None) -> int:
     if given is not None and spec.batch_size not in (None, config.actors.envs):
         raise given.error(
             f"actors.envs={config.actors.envs}, but task={config.task} makes a batch of "
             f"{spec.batch_size}. Leave actors.envs out, or give the factory a num_envs parameter."
         )
+    if given is None and spec.tasks:
+        return math.ceil(config.actors.envs / len(spec.tasks)) * len(spec.tasks)
     return spec.batch_size or config.actors.envs
 
 
@@ -116,7 +131,7 @@ def _derived(
     updates = config.updates if has_updates else math.ceil(ratio * config.steps)
     warmup = max(derived.get("warmup_steps", 0), _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
     # An evaluation costs as much as collecting its steps, so it should not come much more often.
-    every = min(max(10 * (spec.episode_steps or 500), 1000), 5000)
+    every = min(max(10 * (spec.episode_steps or 500), 1000), 5000) * (len(spec.tasks) or 1)
     if config.stop_at_return is None:
         every = max(every, min((updates if offline else config.steps) // 50, 25_000))
     own_rows = 2 if offline else default_capacity(config.steps, spec)

@@ -4,11 +4,19 @@ import functools
 import operator
 from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, create_model
+from pydantic import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    create_model,
+    field_validator,
+)
 from pydantic.fields import FieldInfo
 
 from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
 from planfleet.algorithms.registry import ALGORITHMS
+from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, CompileMode
 from planfleet.common.settings import DERIVED, Settings, fields_by_key
 from planfleet.deploy.data.config import DataConfig
@@ -19,6 +27,18 @@ FIXED_IN_ENV = (
     *("action_repeat", "obs", "image_size", "keys", "frame_stack"),
     *("normalize", "obs_mean", "obs_std", "reward_scale", "reward_clip"),
 )
+
+
+def task_names(value: Any) -> list[str]:
+    """From a name, a list, or the text `a,b` or `[a,b]`. Raises `ValueError` for anything else."""
+    if isinstance(value, str):
+        value = [name.strip(" '\"") for name in value.strip("[ ]").split(",") if value.strip("[ ]")]
+    if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
+        raise ValueError("it must be a task's name, or a list of them")
+    for name in value:
+        if value.count(name) > 1:
+            raise ValueError(f"it names {name} twice")
+    return value
 
 
 class RayConfig(Settings):
@@ -38,8 +58,8 @@ class CheckpointConfig(Settings):
 
 
 class RunConfig(Settings):
-    task: str = ""
-    """A dm_control task such as `walker-walk`, a Gymnasium id, or `module:factory`."""
+    task: str | list[str] = ""
+    """A dm_control task such as `walker-walk`, a Gymnasium id, `module:factory`, or a list."""
     algorithm: str = "tdmpc2"
     """The algorithm, whose own settings go under its name."""
     preset: Annotated[str, DERIVED] = ""
@@ -78,6 +98,21 @@ class RunConfig(Settings):
     checkpoint: CheckpointConfig = CheckpointConfig()
     ray: RayConfig = RayConfig()
 
+    @field_validator("task", mode="before")
+    @classmethod
+    def _read_task(cls, value: Any) -> Any:
+        names = task_names(value)
+        return names if len(names) > 1 else names[0] if names else ""
+
+    @property
+    def tasks(self) -> list[str]:
+        return task_names(self.task)
+
+    @property
+    def task_label(self) -> str:
+        """As the command line takes it."""
+        return ",".join(self.tasks)
+
     @property
     def method(self) -> Algorithm:
         """The chosen algorithm's settings."""
@@ -99,12 +134,25 @@ class RunConfig(Settings):
     def with_actors(self, count: int) -> "RunConfig":
         return self.model_copy(update={"actors": self.actors.model_copy(update={"count": count})})
 
+    def with_task(self, name: str) -> "RunConfig":
+        return self.model_copy(update={"task": name})
+
+    def check_envs(self) -> None:
+        """Call it once `actors.envs` is derived."""
+        actors, count = self.actors, len(self.tasks)
+        if actors.total_envs < count and not self.data.offline:
+            raise InputError(
+                f"actors.count={actors.count} × actors.envs={actors.envs} leaves some of the "
+                f"{count} tasks without an environment. Raise either."
+            )
+
     def fixed_values(self) -> dict[str, Any]:
         """The settings that the networks and the stored steps depend on, by key."""
         keys = ["algorithm", "task", "preset", "seed", "init_from", "data.offline"]
         keys += [f"env.{key}" for key in FIXED_IN_ENV]
         keys += ["env.camera"] * (self.env.obs != "state")
         keys += [f"{self.algorithm}.{key}" for key in self.method.fixed_keys]
+        keys += self._multitask_keys * (len(self.tasks) > 1)
         return {key: operator.attrgetter(key)(self) for key in keys}
 
     def unused_keys(self) -> dict[str, str]:
@@ -119,12 +167,18 @@ class RunConfig(Settings):
         if self.env.normalize != "fixed":
             reason = f"env.normalize={str(self.env.normalize).lower()}; set it to fixed"
             unused |= dict.fromkeys(["env.obs_mean", "env.obs_std"], reason)
+        if len(self.tasks) == 1:
+            unused |= dict.fromkeys(self._multitask_keys, "a single task")
         unused |= self._unused_with_this_data()
         if self.runtime == "inline":
             keys = [*fields_by_key(RayConfig, "ray.")]
             keys += ["actors.cpus", "actors.resources", "actors.timeout_seconds"]
             unused |= dict.fromkeys(keys, "runtime=inline")
         return unused
+
+    @property
+    def _multitask_keys(self) -> list[str]:
+        return [f"{self.algorithm}.{key}" for key in self.method.multitask_keys]
 
     def _unused_with_this_data(self) -> dict[str, str]:
         if self.data.offline:

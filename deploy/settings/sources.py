@@ -121,7 +121,7 @@ def _is_group(key: str) -> bool:
 
 def _is_text(key: str) -> bool:
     field = all_fields().get(key)
-    return field is not None and field.annotation in (str, str | None)
+    return field is not None and field.annotation in (str, str | None, str | list[str])
 
 
 def _plain(value: Any) -> Any:

@@ -69,7 +69,7 @@ def claim(config: RunConfig) -> Iterator[Path]:
     """Makes the folder, locks it and writes its settings. Of two runs that race, one is refused."""
     with contextlib.ExitStack() as stack:
         try:
-            folder = user_path(config.run_dir) if config.run_dir else _new_folder(config.task)
+            folder = user_path(config.run_dir) if config.run_dir else _new_folder(config.task_label)
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock.holding(folder))
             check_usable(str(folder))
@@ -104,7 +104,7 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
 
 
 def _new_folder(task: str) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", task) + time.strftime("-%Y%m%d-%H%M%S")
+    name = re.sub(r"[^\w.-]+", "-", task)[:100] + time.strftime("-%Y%m%d-%H%M%S")
     for attempt in itertools.count(1):
         folder = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
         try:

@@ -130,7 +130,8 @@ def load(
 
         planfleet.load("runs/walker", tdmpc2={"candidates": 16, "iterations": 1})
 
-    `seed` seeds the planner's noise, and `settings` change how it plans.
+    `seed` seeds the planner's noise, and `settings` change how it plans. A policy of several
+    tasks needs `task=`, and then acts in that one's own spaces.
     """
     device = str(device)
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
@@ -140,7 +141,7 @@ def load(
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise InputError(f"device={device!r} needs a GPU, and torch finds none that it can use.")
     stored = read_policy(user_path(path))
-    config = trained.acting_config(stored, from_mapping(settings), "load")
+    stored, config = trained.for_acting(stored, from_mapping(settings), "load")
     controller = trained.controller(stored, config, Compute.at_once(device))
     controller.seed(int(seed))
     return Agent(controller, stored.spec)

@@ -49,7 +49,8 @@ def read_episodes(run_dir: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """The episodes that replay held at the run's last checkpoint, oldest first.
 
     Each has `obs` (T + 1 rows), `action` and `reward` (T rows) in the environment's units, and the
-    flags `terminated` and `truncated`, which are both false if it was still open.
+    flags `terminated` and `truncated`, which are both false if it was still open. In a run of
+    several tasks, `task` names its own.
     """
     checkpoint = latest_checkpoint(run_folder.existing(run_dir))
     if checkpoint is None:

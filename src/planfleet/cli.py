@@ -151,24 +151,8 @@ def evaluate(
     settings = from_command_line([word for word in words or [] if word not in videos])
     video = user_path(videos[-1].removeprefix("video=")) if videos else None
     with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
-        result, latency = evaluate.evaluate(path, settings, video)
-    mean, returns, rate = result.mean_return, result.returns, result.success_rate
-    interval, times = evaluate.interval(returns), latency.summary()
-    if as_json:
-        found = {"mean_return": mean, "returns": returns, "lengths": result.lengths}
-        print(json.dumps(found | {"interval": interval, "success_rate": rate, "latency": times}))
-        return
-    print(
-        f"mean return {mean:.2f} over {len(returns)} episodes ("
-        + ("95% interval {:.2f} to {:.2f}; ".format(*interval) if interval else "")
-        + f"min {min(returns):.2f}, max {max(returns):.2f})"
-        + ("" if rate is None else f", success rate {rate:.0%}")
-    )
-    print(
-        "one action takes {median_ms:.2f} ms, and {p99_ms:.2f} ms at the 99th percentile".format(
-            **times
-        )
-    )
+        result = evaluate.evaluate(path, settings, video)
+    print(json.dumps(result.as_json()) if as_json else result)
 
 
 @app.command()
@@ -185,11 +169,16 @@ def export(
 
 
 @data_sets.command("export")
-def export_replay(run_dir: RunDir, name: DataSetId) -> None:
+def export_replay(
+    run_dir: RunDir,
+    name: DataSetId,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[task=TASK]")] = None,
+) -> None:
     """Write the episodes of a run's last checkpoint as a data set."""
     from planfleet.deploy.data.exporting import export_replay
+    from planfleet.deploy.settings.sources import from_command_line
 
-    print(export_replay(run_dir, name))
+    print(export_replay(run_dir, name, from_command_line(words or [])))
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import pytest
 
 import planfleet
+from planfleet.deploy.store.metrics import read_rows
 
 pytestmark = pytest.mark.learning
 
@@ -39,3 +40,10 @@ def test_images_and_choices_are_learned_with_no_illegal_action(task, goal, setti
     run = planfleet.train(task=task, stop_at_return=goal, seed=1, **settings)
     assert run.summary["eval_return"] >= goal
     assert run.summary["dropped_steps"] == 0
+
+
+def test_one_model_learns_three_tasks_of_two_sizes():
+    goals = {"walker-stand": 825, "walker-walk": 780, "cartpole-swingup": 700}
+    run = planfleet.train(task=[*goals], steps=90_000, seed=1)
+    *_, final = (row for row in read_rows(run.dir) if "eval/return" in row)
+    assert all(final[f"eval/return/{task}"] >= goal for task, goal in goals.items()), final

@@ -8,6 +8,7 @@ import torch
 from planfleet.algorithms import bins
 from planfleet.algorithms.tdmpc2 import losses, planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2
+from planfleet.algorithms.tdmpc2.tasks import Traits
 from planfleet.common.protocols import Batch
 
 CONFIG = TDMPC2(encoder_width=20, hidden_width=24, latent_width=16, q_heads=2, dropout=0)
@@ -45,10 +46,17 @@ def outputs(model, target_q, batch, data):
         "reward": bins.decode(model.reward(z, action)),
         "q": bins.decode(model.q(z, action)),
         "plan_value": planner.score(
-            model, z[:, None], None, batch.action[:, :, None], plan_noise, CONFIG, True
+            model,
+            z[:, None],
+            None,
+            Traits(0.99),
+            batch.action[:, :, None],
+            plan_noise,
+            CONFIG,
+            True,
         )[0][:, 0],
         "td_target": losses.td_target(
-            model, target_q, next_z, batch, noise(data["in/target_noise"]), 0.99
+            model, target_q, next_z, batch, noise(data["in/target_noise"])
         ),
     }
 

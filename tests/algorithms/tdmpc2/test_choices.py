@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from planfleet.actors.envs.spaces import action_spec
 from planfleet.algorithms.branches import Branches, gumbel
 from planfleet.algorithms.tdmpc2 import planner
+from planfleet.algorithms.tdmpc2.tasks import Traits
 from planfleet.common.protocols import Compute, Inputs
 from tests.fakes import make_batch, make_spec
 from tests.mixed import mixed_batch, mixed_call, mixed_spec
@@ -87,7 +88,9 @@ def test_the_policy_and_the_planner_learn_the_best_choices_and_later_steps_keep_
     wishes = torch.zeros(3, 1, 1, spec.action.width).index_fill(-1, torch.tensor(1), 9)
     noise = {"last_action": wishes[0], "heads": torch.zeros(3)}
     z = policy.model.encode({"state": torch.zeros(1, 1, 4)})[:, None]
-    _, taken = planner.score(policy.model, z, legal[0] | True, wishes, noise, config, False)
+    _, taken = planner.score(
+        policy.model, z, legal[0] | True, Traits(0.5), wishes, noise, config, False
+    )
     assert taken[:, 0, 0, 1].tolist() == [1, 0, 0]
 
 

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from planfleet.algorithms.tdmpc2 import losses, planner
 from planfleet.algorithms.tdmpc2.model import two_values
+from planfleet.algorithms.tdmpc2.tasks import Traits
 from planfleet.common.protocols import STORED, Compute
 from tests.fakes import make_batch, make_spec
 
@@ -40,7 +41,7 @@ def test_a_disagreement_weight_of_1_scores_a_plan_by_the_lower_q_head(config):
     z, wishes = model.encode({"state": torch.ones(1, 1, 4)})[:, None], torch.zeros(1, 1, 1, 2)
     noise = {"last_action": torch.zeros(1, 1, 2), "heads": torch.arange(3.0)}
     wary = config.model_copy(update={"disagreement_weight": 1.0})
-    found, _ = planner.score(model, z, None, wishes, noise, wary, False)
+    found, _ = planner.score(model, z, None, Traits(config.discount), wishes, noise, wary, False)
 
     z = model.dynamics(z, wishes[0])
     values = two_values(model.q, z, model.sample_action(z, noise["last_action"]), noise["heads"])

@@ -51,7 +51,7 @@ def test_only_the_terminating_step_of_a_window_loses_its_bootstrap(config):
     next_z = updater.model.encode({"state": batch.obs["state"][1:]})
     noise = {"action": torch.zeros(3, 1, 2), "heads": torch.arange(3.0)}
     going, ending = (
-        losses.td_target(updater.model, updater.target_q, next_z, given, noise, 0.99)
+        losses.td_target(updater.model, updater.target_q, next_z, given, noise)
         for given in (batch, batch._replace(terminated=torch.tensor([[False], [False], [True]])))
     )
     assert (going != batch.reward).all()

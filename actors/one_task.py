@@ -1,0 +1,54 @@
+"""A policy of several tasks, as a policy of one of them."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from planfleet.common.normalizer import Normalizer
+from planfleet.common.protocols import Algorithm, Compute, Decision, Inputs, Tensors
+from planfleet.common.specs import TASK, TaskSpec
+from planfleet.common.tensors import to_tensors
+
+
+class OneTaskPolicy:
+    """Pads as `multitask.Padding` does, but in torch, so that an exported file does it too."""
+
+    def __init__(self, algorithm: Algorithm, joint: TaskSpec, name: str, compute: Compute) -> None:
+        self._policy = algorithm.make_policy(joint, compute)
+        self._normalizer = Normalizer(joint, compute.device)
+        self._joint, self._own = joint, joint.tasks[name]
+        absent = {
+            key: part.zeros(joint.frame_stack)
+            for key, part in joint.obs.items()
+            if key not in self._own.obs
+        }
+        absent[TASK] += list(joint.tasks).index(name)
+        self._absent = to_tensors(absent, compute.device)
+
+    def initial_state(self, envs: int) -> Tensors:
+        return self._policy.initial_state(envs)
+
+    def noise_shapes(self, envs: int, explore: bool) -> dict[str, tuple[int, ...]]:
+        return self._policy.noise_shapes(envs, explore)
+
+    def load_weights(self, weights: Tensors) -> None:
+        self._policy.load_weights(self._normalizer.load(weights))
+
+    def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
+        envs = inputs.is_first.shape[0]
+        obs = {key: self._padded(key, frames) for key, frames in inputs.obs.items()}
+        obs |= {key: same.expand(envs, *same.shape) for key, same in self._absent.items()}
+        previous = _pad(inputs.previous_action, self._joint.action.width)
+        inputs = inputs._replace(obs=self._normalizer(obs), previous_action=previous)
+        decision = self._policy.act(inputs, state, noise, explore)
+        return decision._replace(action=decision.action[:, : self._own.action.width])
+
+    def _padded(self, key: str, frames: Tensor) -> Tensor:
+        own, joint = self._own.obs[key], self._joint.obs[key]
+        if own.shape == joint.shape:
+            return frames
+        exact = frames.double() if joint.dtype != "float32" else frames.float()
+        return _pad(exact.reshape(-1, self._joint.frame_stack, own.size), joint.size)
+
+
+def _pad(values: Tensor, width: int) -> Tensor:
+    return functional.pad(values, (0, width - values.shape[-1]))

@@ -1,0 +1,140 @@
+"""Several tasks as one, whose spaces are padded with zeros to hold any of them.
+
+Replay and the learner know only that joint task. Its observation has each part that any of the
+tasks has, and the task's number.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from planfleet.common.actions import ActionSpec
+from planfleet.common.arrays import Arrays, ArraySpec
+from planfleet.common.errors import InputError
+from planfleet.common.messages import Chunk
+from planfleet.common.specs import TASK, ObsSpec, TaskSpec
+
+
+def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
+    """Refuses tasks that padding cannot reconcile."""
+    specs, (first, *_) = list(tasks.values()), tasks
+    for name, spec in tasks.items():
+        if spec.batch_size is not None:
+            raise InputError(
+                f"task={name} makes a batch of {spec.batch_size}, and among several tasks it must "
+                "make one of any size. Give its factory a num_envs parameter."
+            )
+        if spec.masked != specs[0].masked:
+            raise InputError(f"Of {first} and {name}, only one masks its actions. Both must.")
+    parts = {
+        part: _join_part(part, {name: s.obs[part] for name, s in tasks.items() if part in s.obs})
+        for spec in specs
+        for part in spec.obs
+    }
+    number = ObsSpec(kind="discrete", shape=(), dtype="int16", low=(0,), high=(len(tasks) - 1,))
+    limits = [spec.episode_steps or 0 for spec in specs]
+    return specs[0].model_copy(
+        update={
+            "obs": parts | {TASK: number},
+            "action": _join_actions({name: spec.action for name, spec in tasks.items()}),
+            "episode_steps": max(limits) if all(limits) else None,
+            "tasks": dict(tasks),
+        }
+    )
+
+
+def _join_part(part: str, by_task: Mapping[str, ObsSpec]) -> ObsSpec:
+    (first, usual), *_ = by_task.items()
+    differing = {name: own for name, own in by_task.items() if own != usual}
+    if not differing:
+        return usual
+    for name, own in differing.items():
+        if {own.kind, usual.kind} != {"box"}:
+            raise InputError(
+                f"{first} observes {part} as {usual.kind} of shape {usual.shape}, and {name} as "
+                f"{own.kind} of shape {own.shape}. Only a Box that is no image may differ between "
+                "tasks, in its range or its size. Give the two parts different names."
+            )
+        if own.mean or usual.mean:
+            raise InputError(
+                f"env.normalize=fixed gives {part} other statistics in {name} than in {first}, and "
+                "one model has one set. Try env.normalize=true."
+            )
+    dtype = np.result_type(*(own.dtype for own in by_task.values()))
+    return ObsSpec(shape=(max(own.size for own in by_task.values()),), dtype=dtype.name)
+
+
+def _join_actions(by_task: Mapping[str, ActionSpec]) -> ActionSpec:
+    """Actions that differ are stored in the algorithm's form, since their units differ too."""
+    (first, usual), *_ = by_task.items()
+    differing = {name: own for name, own in by_task.items() if own != usual}
+    if not differing:
+        return usual
+    for name, own in differing.items():
+        if own.choices or usual.choices:
+            raise InputError(
+                f"The actions of {first} and {name} differ, and have discrete parts. Tasks must "
+                "have the same actions, or continuous ones only."
+            )
+    width = max(own.width for own in by_task.values())
+    return ActionSpec(shape=(width,), dtype="float32", low=(-1,) * width, high=(1,) * width)
+
+
+def used_actions(spec: TaskSpec) -> np.ndarray | None:
+    """[tasks, width]: false where an action is padding. None if there is no such place."""
+    widths = np.array([own.action.width for own in spec.tasks.values()])
+    used = np.arange(spec.action.width) < widths[:, None]
+    return None if used.all() else used
+
+
+def alone(joint: TaskSpec, name: str) -> TaskSpec:
+    """One task in its own spaces, for acting with a policy of the joint task, which normalises."""
+    own = joint.tasks[name]
+    raw = {key: part.model_copy(update={"mean": (), "std": ()}) for key, part in own.obs.items()}
+    return own.model_copy(update={"obs": raw, "running_statistics": False, "among": (joint, name)})
+
+
+class Padding:
+    """Between one task's arrays and the joint task's. Each has one leading dimension."""
+
+    def __init__(self, joint: TaskSpec, name: str) -> None:
+        self._joint, self._own = joint, joint.tasks[name]
+        self._number = list(joint.tasks).index(name)
+        self._same_actions = self._own.action == joint.action
+
+    def pad_obs(self, obs: Arrays) -> Arrays:
+        rows = len(next(iter(obs.values())))
+        given = obs | {TASK: np.full(rows, self._number)}
+        nothing = np.empty((rows, 0))
+        return {n: _pad(given.get(n, nothing), part) for n, part in self._joint.observed.items()}
+
+    def trim_action(self, action: np.ndarray) -> np.ndarray:
+        own = self._own.action
+        return action if self._same_actions else own.to_env(action[:, : own.width])
+
+    def pad(self, chunk: Chunk) -> Chunk:
+        action = chunk.action
+        if not self._same_actions:
+            action = _pad(self._own.action.from_env(action), self._joint.action)
+        return replace(chunk, obs=self.pad_obs(chunk.obs), action=action)
+
+    def trim(self, chunk: Chunk) -> Chunk:
+        obs = {name: _trim(chunk.obs[name], part) for name, part in self._own.observed.items()}
+        return replace(chunk, obs=obs, action=self.trim_action(chunk.action))
+
+
+def separate(joint: TaskSpec, chunk: Chunk) -> tuple[str, Chunk]:
+    """The name of its task, and the chunk in that task's own spaces."""
+    name = list(joint.tasks)[chunk.obs[TASK][0]]
+    return name, Padding(joint, name).trim(chunk)
+
+
+def _pad(rows: np.ndarray, part: ArraySpec) -> np.ndarray:
+    padded, flat = part.zeros(len(rows)), rows.reshape(len(rows), -1)
+    padded.reshape(len(rows), -1)[:, : flat.shape[1]] = flat
+    return padded
+
+
+def _trim(rows: np.ndarray, part: ArraySpec) -> np.ndarray:
+    return rows.reshape(len(rows), -1)[:, : part.size].reshape(-1, *part.shape).astype(part.dtype)
