@@ -32,7 +32,7 @@ class EnvConfig(Settings):
     keys: Annotated[list[str], Field(min_length=1)] | None = None
     """The parts of a nested observation to use, such as `[wrist, arm.joints]`. By default all."""
     frame_stack: Annotated[PositiveInt, DERIVED] = 1
-    """How many of the latest observations the policy sees. `auto`: 3 if `obs` renders, else 1."""
+    """Latest observations that a policy sees. `auto`: the preset's, 3 if `obs` renders, or 1."""
     normalize: bool | Literal["fixed"] = False
     """Normalise Boxes but images. `true`: by running statistics. `fixed`: by the next two keys."""
     obs_mean: dict[str, JsonValue] = Field(default={})

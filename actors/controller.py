@@ -49,7 +49,7 @@ class Controller:
         """Takes all of `spec.observed`. Returns the actions' stored form, and their extras."""
         self._observe(obs, is_first)
         device = self._device
-        inputs = Inputs(
+        self.inputs = inputs = Inputs(
             obs=self.normalizer(to_tensors(self._frames, device)),
             is_first=to_tensor(is_first, device),
             previous_action=to_tensor(self._previous_action, device),

@@ -12,6 +12,7 @@ from planfleet.actors.envs.batch import as_verdict
 from planfleet.actors.envs.opening import open_batch
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.rendering import video
+from planfleet.actors.rendering.predictions import Opening
 from planfleet.common import multitask, pauses
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Weights
@@ -67,9 +68,10 @@ class Evaluator:
             now, queue = queue[:size], queue[size:]
             seeds = [derive_seed(seed, Use.EVALUATION, *place) for place in now]
             film = video.Film(self._spec) if self._films and result.video is None else None
-            returns, lengths, successes, failed = yield from self._play(seeds, film)
+            opening = Opening(self._controller.policy, self._spec)
+            returns, lengths, successes, failed = yield from self._play(seeds, film, opening)
             if film is not None:
-                result.video = film.encode(self._encoder)
+                result.video, result.prediction = film.encode(self._encoder), opening.encode()
             for env, (episode, attempt) in enumerate(now):
                 # The return of an episode that a fault cut short says little, so it gets a retry.
                 if failed[env] and attempt < _RETRIES:
@@ -84,7 +86,7 @@ class Evaluator:
         yield result
 
     def _play(
-        self, seeds: list[int], film: video.Film | None
+        self, seeds: list[int], film: video.Film | None, opening: Opening
     ) -> Generator[None, None, tuple[np.ndarray, ...]]:
         """An episode for each seed. Returns their returns, lengths, successes, and which failed."""
         envs = self._envs
@@ -96,6 +98,8 @@ class Evaluator:
             if film is not None and playing[0]:
                 film.add(envs.obs, envs.render)
             action, _ = self._controller.act(envs.obs, envs.is_first, explore=False)
+            if film is not None and playing[0]:
+                opening.add(self._controller.inputs)
             outcome = envs.step(action)
             returns += outcome.reward * playing
             lengths += playing & ~outcome.dropped

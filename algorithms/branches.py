@@ -30,6 +30,7 @@ class Branches(nn.Module):
 
     def __init__(self, counts: Sequence[int]) -> None:
         super().__init__()
+        self.choices = sum(counts)
         starts = [0, *itertools.accumulate(counts)]
         spans = [range(start, end) for start, end in itertools.pairwise(starts)]
         ranks = range(max(counts))

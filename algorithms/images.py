@@ -14,7 +14,7 @@ from planfleet.common.specs import ObsSpec
 
 _LEAST_SHIFTED_SIDE = 32
 """A smaller image is likely a grid, in which the exact cell matters."""
-_MAX_FLAT_PIXELS = 144
+MAX_FLAT_PIXELS = 144
 """An image this small needs no convolution."""
 _PLANNED_SIDES = (64, 64)
 _MAX_LAST_SIDE = 10
@@ -69,6 +69,11 @@ class Design(NamedTuple):
     The first layer then sees the newest frame and the differences between frames, and the features
     are standardised over the batch.
     """
+    least_side: int = 3
+    """A layer that would leave less is skipped."""
+
+
+LIGHT = Design([Convolution(16, 4, 4), Convolution(32, 4, 2), Convolution(32, 3, 2)], contrast=True)
 
 
 class _Standardize(nn.Module):
@@ -140,7 +145,7 @@ class _Layer(nn.Module):
 class ConvNet(nn.Module):
     """Convolutions with ReLU between them, on an image scaled to [-0.5, 0.5].
 
-    An image under 64 × 64 skips the layers that would leave it under 3 wide, and a larger one is
+    An image under 64 × 64 skips the layers that would leave too little of it, and a larger one is
     halved again before the last. Any other size is padded at its bottom and right, so that the
     strides leave no pixel unseen.
     """
@@ -150,10 +155,10 @@ class ConvNet(nn.Module):
     def __init__(self, part: ObsSpec, frames: int, design: Design) -> None:
         super().__init__()
         self._part, self.layers, plan = part, nn.ModuleList(), design.layers
-        self._sides = part.sides
+        self._sides, self._least_side = part.sides, design.least_side
         self._rounding = math.floor if part.sides == _PLANNED_SIDES else math.ceil
         self._channels = frames * part.size // math.prod(part.sides)
-        if math.prod(part.sides) > _MAX_FLAT_PIXELS:
+        if math.prod(part.sides) > MAX_FLAT_PIXELS:
             for layer in plan[:-1]:
                 self._add(layer)
             while max(self._sides) > _MAX_LAST_SIDE:
@@ -199,6 +204,6 @@ class ConvNet(nn.Module):
         kernel = [min(layer.kernel, side) for side in self._sides]
         pairs = zip(self._sides, kernel, strict=True)
         sides = tuple(self._rounding((side - own) / layer.stride) + 1 for side, own in pairs)
-        if max(sides) >= 3:
+        if max(sides) >= self._least_side:
             self.layers.append(_Layer(self._channels, layer.channels, kernel, layer.stride))
             self._sides, self._channels = sides, layer.channels

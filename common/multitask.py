@@ -39,6 +39,7 @@ def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
             "obs": parts | {TASK: number},
             "action": _join_actions({name: spec.action for name, spec in tasks.items()}),
             "episode_steps": max(limits) if all(limits) else None,
+            "symmetry": None,
             "tasks": dict(tasks),
         }
     )
@@ -46,15 +47,15 @@ def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
 
 def _join_part(part: str, by_task: Mapping[str, ObsSpec]) -> ObsSpec:
     (first, usual), *_ = by_task.items()
-    differing = {name: own for name, own in by_task.items() if own != usual}
+    placed = {name: own.model_copy(update={"place": usual.place}) for name, own in by_task.items()}
+    differing = {name: own for name, own in placed.items() if own != usual}
     if not differing:
         return usual
     for name, own in differing.items():
         if {own.kind, usual.kind} != {"box"}:
             raise InputError(
-                f"{first} observes {part} as {usual.kind} of shape {usual.shape}, and {name} as "
-                f"{own.kind} of shape {own.shape}. Only a Box that is no image may differ between "
-                "tasks, in its range or its size. Give the two parts different names."
+                f"{first} observes {part} as {usual.form}, and {name} as {own.form}. Only a Box "
+                "that is no image may differ between tasks. Give the two parts different names."
             )
         if own.mean or usual.mean:
             raise InputError(
@@ -86,6 +87,13 @@ def used_actions(spec: TaskSpec) -> np.ndarray | None:
     widths = np.array([own.action.width for own in spec.tasks.values()])
     used = np.arange(spec.action.width) < widths[:, None]
     return None if used.all() else used
+
+
+def real_values(joint: TaskSpec, part: str) -> np.ndarray:
+    """[tasks, *shape]: false where that part of the observation is padding."""
+    sizes = [own.obs[part].size if part in own.obs else 0 for own in joint.tasks.values()]
+    real = np.arange(joint.obs[part].size) < np.array(sizes)[:, None]
+    return real.reshape(-1, *joint.obs[part].shape)
 
 
 def alone(joint: TaskSpec, name: str) -> TaskSpec:

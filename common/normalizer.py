@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from planfleet.common.multitask import real_values
 from planfleet.common.protocols import Tensors
-from planfleet.common.specs import TaskSpec
-from planfleet.common.tensors import copy_into, split_off
+from planfleet.common.specs import TASK, TaskSpec
+from planfleet.common.tensors import copy_into, split_off, to_tensor
 
 _PREFIX = "normalizer/"
 _LEAST_VARIANCE = 1e-8
@@ -16,12 +17,14 @@ _LIMIT = 10.0
 class Normalizer:
     """Running statistics are among the weights, so actors use those that the learner had.
 
-    They are float64: a position of 1e6 that moves by 0.01 has no spread in float32.
+    They are float64: a position of 1e6 that moves by 0.01 has no spread in float32. Among
+    several tasks, padding stays zero and has no part in them.
     """
 
     def __init__(self, spec: TaskSpec, device: str) -> None:
         self._running = spec.running_statistics
         self._statistics: dict[str, Tensors] = {}
+        self._real: Tensors = {}
         for name, part in spec.obs.items():
             if part.kind == "box" and (self._running or part.mean):
                 mean, std = (
@@ -31,11 +34,15 @@ class Normalizer:
                 self._statistics[name] = {
                     "mean": mean.view(part.shape).to(device),
                     "variance": std.square().view(part.shape).to(device),
-                    "count": mean.new_zeros((), device=device),
+                    "count": mean.new_zeros(part.shape if spec.tasks else (), device=device),
                 }
+                if spec.tasks:
+                    self._real[name] = to_tensor(real_values(spec, name), device).float()
 
     def __call__(self, obs: Tensors) -> Tensors:
-        return obs | {name: self._scale(obs[name], own) for name, own in self._statistics.items()}
+        scaled = {name: self._scale(obs[name], own) for name, own in self._statistics.items()}
+        masked = {name: scaled[name] * real[obs[TASK].long()] for name, real in self._real.items()}
+        return obs | scaled | masked
 
     def observe(self, obs: Tensors) -> None:
         """Adds the newest frame of each window's first step to running statistics."""
@@ -43,8 +50,15 @@ class Normalizer:
             return
         for name, own in self._statistics.items():
             samples = obs[name][0, :, -1].double()
-            variance, mean = torch.var_mean(samples, 0, correction=0)
-            share = len(samples) / own["count"].add_(len(samples))
+            if self._real:
+                real = self._real[name][obs[TASK][0, :, -1].long()].double()
+                count = real.sum(0)
+                mean = (real * samples).sum(0) / count.clamp(min=1)
+                variance = (real * (samples - mean).square()).sum(0) / count.clamp(min=1)
+                share = count / own["count"].add_(count).clamp(min=1)
+            else:
+                variance, mean = torch.var_mean(samples, 0, correction=0)
+                share = len(samples) / own["count"].add_(len(samples))
             shift = mean - own["mean"]
             own["mean"].add_(share * shift)
             own["variance"].lerp_(variance, share).add_(share * (1 - share) * shift.square())

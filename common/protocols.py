@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 from planfleet.common.arrays import ArraySpec
 from planfleet.common.settings import Settings
@@ -85,6 +85,16 @@ class Batch(NamedTuple):
     """Replay has seen a termination. It never turns false again."""
     legal: Tensor | None = None
     """[time + 1, windows, choices], if the task masks its actions."""
+    augmented: Tensors | None = None
+    """With `replay.augment`, the images of `obs` as an encoder should see them."""
+
+    def seen(self) -> Tensors:
+        """An encoder's input. `obs` stays clean, for what predicts it."""
+        return self.obs | (self.augmented or {})
+
+
+Transform = Callable[[Batch, int], Batch]
+"""Changes a batch at random, by the given seed."""
 
 
 class Policy(Protocol):
@@ -105,6 +115,17 @@ class Policy(Protocol):
         """Copies the weights in place, so that compiled code and CUDA graphs stay valid.
 
         Raises `Mismatch` for those of another model.
+        """
+
+
+@runtime_checkable
+class Imagining(Protocol):
+    """A policy that can show what its model makes of images."""
+
+    def imagine(self, episode: Inputs, context: int) -> list[Tensors]:
+        """Takes an episode's steps in place of environments, and gives two sets of images.
+
+        One reconstructs each step. The other is predicted from `context` steps and the actions.
         """
 
 
@@ -158,6 +179,9 @@ class Algorithm(Settings):
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key."""
         return {}
+
+    def check_task(self, spec: TaskSpec) -> None:
+        """Raises `InputError` for settings that do not suit it."""
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """What should follow when `acting_keys` change from these settings, by dotted key."""

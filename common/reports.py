@@ -56,6 +56,8 @@ class Evaluation:
     successes: list[bool | None] = field(default_factory=list)
     video: bytes | None = None
     """Of the first episode, encoded."""
+    prediction: bytes | None = None
+    """A GIF of its first steps, beside what the model makes of them."""
     tasks: dict[str, "Evaluation"] = field(default_factory=dict)
     """Each task's own, where there are several."""
 

@@ -13,6 +13,7 @@ class Use(IntEnum):
     POLICY = 4
     WARMUP = 5
     COLLECTION = 6
+    TRANSFORM = 7
 
 
 def derive_seed(seed: int, use: Use, *place: int) -> int:

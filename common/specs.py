@@ -37,6 +37,12 @@ class ObsSpec(ArraySpec):
         """An image's height and width."""
         return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
 
+    @property
+    def form(self) -> str:
+        """All that two such parts must agree on. Boxes may differ in type and bounds."""
+        detail = {"image": f" in {self.dtype}", "discrete": f" from {self.low} to {self.high}"}
+        return f"{self.kind} of shape {self.shape}{detail.get(self.kind, '')}"
+
     def read(self, value: Any, leading: tuple[int, ...]) -> np.ndarray:
         """A copy in the right type. Raises what is wrong with it, as the end of a sentence."""
         given = np.asarray(value)
@@ -61,6 +67,18 @@ class ObsSpec(ArraySpec):
         return array
 
 
+Factors = list[float] | list[list[float]]
+"""One for each value, or a matrix whose rows give the new values."""
+
+
+class Symmetry(Spec):
+    """What mirroring a task does. It also mirrors the width of every image."""
+
+    obs: dict[str, Factors]
+    action: Factors
+    """On the algorithm's form."""
+
+
 class TaskSpec(Spec):
     obs: dict[str, ObsSpec]
     action: ActionSpec
@@ -81,6 +99,7 @@ class TaskSpec(Spec):
     """One simulator steps many environments."""
     batch_size: int | None = None
     """How many, if it cannot be told."""
+    symmetry: Symmetry | None = None
     tasks: dict[str, "TaskSpec"] = Field(default={})
     """Of a joint task, as `multitask.py` makes one: those that it holds, in order."""
     among: tuple["TaskSpec", str] | None = None

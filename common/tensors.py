@@ -1,5 +1,6 @@
 """Crossing between numpy, in which data travels, and torch, in which it is used."""
 
+import zlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -44,3 +45,16 @@ def split_off(prefix: str, tensors: Mapping[str, Tensor]) -> tuple[dict[str, Ten
     """Those whose names start with `prefix`, and the others."""
     chosen = {name: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
     return chosen, {name: tensor for name, tensor in tensors.items() if name not in chosen}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): own for name, own in split_off(prefix, tensors)[0].items()}
+
+
+def restore_generator(generator: torch.Generator, state: Tensor) -> None:
+    """A state that was saved on another kind of device gives a seed."""
+    if state.shape == generator.get_state().shape:
+        generator.set_state(state.cpu())
+    else:
+        generator.manual_seed(zlib.crc32(state.cpu().numpy().tobytes()))

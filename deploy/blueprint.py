@@ -7,6 +7,7 @@ from functools import partial
 from planfleet.actors.actor import Actor
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.evaluator import AnyEvaluator, Evaluator, TaskByTask
+from planfleet.algorithms.transforms.chain import Chain
 from planfleet.common.arrays import Arrays
 from planfleet.common.packets import Packet
 from planfleet.common.protocols import Compute
@@ -64,8 +65,13 @@ class Blueprint:
         return partial(ReplayServer, config.replay, self.spec, needs, self.schedule, seed, stock)
 
     def learner(self) -> Callable[[Compute], Learner]:
-        seed = derive_seed(self.config.seed, Use.LEARNER)
-        return partial(Learner, self.config.method, self.spec, seed, start=self.start)
+        config, replay, transform = self.config, self.config.replay, None
+        if replay.symmetry or replay.augment:
+            transform = partial(Chain, self.spec, replay.symmetry, replay.augment)
+        seed = derive_seed(config.seed, Use.LEARNER)
+        return partial(
+            Learner, config.method, self.spec, seed, start=self.start, transform=transform
+        )
 
     def actor(self, number: int, incarnation: int) -> Callable[[Compute], Actor]:
         """The environment that was inspected has index 0, and the evaluator's come next."""

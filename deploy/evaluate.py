@@ -86,17 +86,19 @@ def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None =
     overrides = trained.completed(stored, overrides, "eval", _KEYS)
     trained.check_task_is_trusted(stored, overrides)
     if not stored.spec.tasks:
-        trained.check_one_task(overrides)
+        trained.refuse_several_tasks(overrides)
         return _evaluate(stored, overrides, video_file)
-    names = trained.named_tasks(list(stored.spec.tasks), overrides)
-    if video_file is not None or len(names) == 1:
-        return _evaluate(*trained.one_task(stored, overrides, "A video"), video_file)
-    results = {
-        name: _evaluate(
-            *trained.one_task(stored, [*overrides, Setting("task", name)], "eval"), None
-        )
-        for name in names
-    }
+
+    def play(name: str) -> Result:
+        own = [*overrides, Setting("task", name)]
+        return _evaluate(*trained.narrowed(stored, own, "eval"), video_file)
+
+    if video_file is not None:
+        return play(trained.chosen_task(list(stored.spec.tasks), overrides, "A video"))
+    names = trained.chosen_tasks(list(stored.spec.tasks), overrides)
+    results = {name: play(name) for name in names}
+    if len(names) == 1:
+        return results[names[0]]
     evaluation = Evaluation.of_tasks({name: own.evaluation for name, own in results.items()})
     return Result(evaluation, results[names[0]].latency)
 

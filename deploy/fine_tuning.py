@@ -48,23 +48,27 @@ def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str,
     """
     assert config.init_from is not None
     stored = read_policy(user_path(config.init_from))
-    before, now = (len(own.tasks) or 1 for own in (stored.spec, spec))
-    if before != now:
-        raise InputError(
-            f"Fine-tuning keeps the count of tasks: {stored.path} has {before}, this run {now}."
-        )
+    _check_tasks(stored, list(spec.tasks))
     trained.controller(stored._replace(spec=spec), config, Compute())
-    if list(stored.spec.tasks) != list(spec.tasks):
-        log.warning(
-            "The policy's tasks were %s. Each new one starts from the one in its place.",
-            ", ".join(stored.spec.tasks),
-        )
     if stored.spec.action != spec.action:
         log.warning(
             "The policy's actions were %s, and this task's are %s. It now acts in the new ranges.",
             *(stored.spec.action, spec.action),
         )
     return stored.weights.arrays, _as_trained(spec.obs, stored, config)
+
+
+def _check_tasks(stored: StoredPolicy, now: list[str]) -> None:
+    """A policy of several tasks knows them by their places."""
+    before = list(stored.spec.tasks)
+    if len(before) != len(now):
+        counts = f"{stored.path} has {len(before) or 1}, this run {len(now) or 1}"
+        raise InputError(f"Fine-tuning keeps the count of tasks: {counts}.")
+    for old, new in zip(before, now, strict=True):
+        if new != old and new in before:
+            raise InputError(f"{new} must keep its place in the policy's {', '.join(before)}.")
+        if new != old:
+            log.warning("%s starts from what the policy knows of %s.", new, old)
 
 
 def _as_trained(

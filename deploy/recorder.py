@@ -68,7 +68,7 @@ class Recorder:
         """`steps` is where the run stood when the evaluated weights were taken."""
         self._eval_return, self.eval_steps = evaluation.mean_return, steps
         self._eval_success, scalars = evaluation.success_rate, _scalars_of(evaluation)
-        videos = {"eval/video": evaluation.video}
+        videos = {"eval/video": evaluation.video, "eval/prediction": evaluation.prediction}
         for name, own in evaluation.tasks.items():
             scalars |= _of_task(name, _scalars_of(own))
             videos |= _of_task(name, {"eval/video": own.video})

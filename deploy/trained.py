@@ -36,12 +36,12 @@ def for_acting(
     stored: StoredPolicy, overrides: Sequence[Setting], command: str
 ) -> tuple[StoredPolicy, RunConfig]:
     """For a command that builds no environment."""
-    stored, overrides = one_task(stored, overrides, command)
+    stored, overrides = narrowed(stored, overrides, command)
     settings = [*stored.settings, *completed(stored, overrides, command)]
     return stored, resolve(settings, spec=stored.spec)
 
 
-def named_tasks(own: Sequence[str], overrides: Sequence[Setting]) -> list[str]:
+def chosen_tasks(own: Sequence[str], overrides: Sequence[Setting]) -> list[str]:
     """Those of a run's tasks that the overrides name, or else all."""
     names = given_tasks(overrides)
     for name in names:
@@ -50,25 +50,26 @@ def named_tasks(own: Sequence[str], overrides: Sequence[Setting]) -> list[str]:
     return names or list(own)
 
 
-def only_task(own: Sequence[str], overrides: Sequence[Setting], command: str) -> str:
-    name, *others = named_tasks(own, overrides)
+def chosen_task(own: Sequence[str], overrides: Sequence[Setting], command: str) -> str:
+    """The same, where it must be one."""
+    name, *others = chosen_tasks(own, overrides)
     if others:
         raise InputError(f"{command} needs one of {', '.join(own)}. Add it, such as task={name}.")
     return name
 
 
-def one_task(
+def narrowed(
     stored: StoredPolicy, overrides: Sequence[Setting], command: str
 ) -> tuple[StoredPolicy, list[Setting]]:
     """The policy as one of the task that the overrides name, and the other overrides."""
-    name = only_task(resolve(stored.settings).tasks, overrides, command)
+    name = chosen_task(resolve(stored.settings).tasks, overrides, command)
     if stored.spec.tasks:
         settings = [*stored.settings, Setting("task", name, command)]
         stored = stored._replace(settings=settings, spec=multitask.alone(stored.spec, name))
     return stored, [setting for setting in overrides if setting.key != "task"]
 
 
-def check_one_task(overrides: Sequence[Setting]) -> None:
+def refuse_several_tasks(overrides: Sequence[Setting]) -> None:
     """A policy of one task may play another that has its spaces, but not several."""
     if len(names := given_tasks(overrides)) > 1:
         raise InputError(f"This policy has one task, so name one at a time, not {len(names)}.")
@@ -78,7 +79,7 @@ def check_task_is_trusted(stored: StoredPolicy, given: Sequence[Setting]) -> Non
     """A file may be a stranger's. A run folder is the user's own."""
     config = resolve(stored.settings)
     runs_code = any(map(is_import_path, config.tasks))
-    if runs_code and not holds_run(stored.path) and all(s.key != "task" for s in given):
+    if runs_code and not holds_run(stored.path) and not given_tasks(given):
         raise InputError(
             f"This policy's task is the code {config.task_label}, which a file alone may not run. "
             f"If you trust it, add task={config.task_label}."

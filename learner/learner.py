@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
@@ -11,8 +12,9 @@ from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Bundle, Weights
 from planfleet.common.normalizer import Normalizer
-from planfleet.common.protocols import Algorithm, Batch, Compute, Tensors
+from planfleet.common.protocols import Algorithm, Batch, Compute, Tensors, Transform
 from planfleet.common.reports import LearnerReport, Stopwatch, log
+from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import MASK, TaskSpec
 from planfleet.common.tensors import to_arrays, to_tensor, to_tensors
 
@@ -28,9 +30,11 @@ class Learner:
         seed: int,
         compute: Compute,
         start: Arrays | None = None,
+        transform: Callable[[Compute], Transform] | None = None,
     ) -> None:
         """`start` is a trained policy's weights."""
-        self._spec, self._device = spec, compute.device
+        self._spec, self._device, self._seed = spec, compute.device, seed
+        self._transform = transform(compute) if transform else None
         self._updater = algorithm.make_updater(spec, compute, seed)
         self._normalizer = Normalizer(spec, compute.device)
         if start is not None:
@@ -72,6 +76,8 @@ class Learner:
 
     def update(self) -> None:
         batch = self._batches.popleft()
+        if self._transform is not None:
+            batch = self._transform(batch, derive_seed(self._seed, Use.TRANSFORM, self.updates))
         self._normalizer.observe(batch.obs)
         self._metrics.append(self._updater.update(batch._replace(obs=self._normalizer(batch.obs))))
         self.updates += 1

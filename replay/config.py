@@ -1,9 +1,9 @@
 """Replay's settings, and the memory that they take."""
 
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from planfleet.common.arrays import ArraySpec
 from planfleet.common.errors import InputError
@@ -18,6 +18,24 @@ _MODEST_BYTES = 2 * 10**9
 class ReplayConfig(Settings):
     capacity: Annotated[int, Field(ge=2, lt=2**31), DERIVED] = _USUAL_CAPACITY
     """Steps kept, and each episode's first observation. `auto`: 1M or fewer, and any data set."""
+    symmetry: bool = False
+    """Mirror half of each batch's windows, by the symmetry that the task declares."""
+    augment: list[Literal["shift", "translate", "cutout", "grey", "jitter"]] = Field(default=[])
+    """Random changes to the images that an encoder is trained on, in this order."""
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _read_names(cls, value: Any) -> Any:
+        """`a,b` is a list too."""
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    def check_transforms(self, task: str, spec: TaskSpec) -> None:
+        if self.symmetry and spec.symmetry is None:
+            raise InputError(
+                f"replay.symmetry=true needs one task with a mirror_symmetry, and {task} has none."
+            )
+        if self.augment and not spec.images:
+            raise InputError(f"replay.augment has no effect: {task} observes no image.")
 
 
 class Stock(NamedTuple):

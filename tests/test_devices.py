@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 import planfleet
 from planfleet.actors.controller import Controller
+from planfleet.algorithms.planet.config import PlaNet
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.common.messages import Bundle
 from planfleet.common.protocols import Compute, Decision, Inputs
@@ -73,9 +74,12 @@ def test_a_plan_stays_on_its_device(plan):
 
 
 @pytest.mark.usefixtures("meta")
-@pytest.mark.parametrize("choices", [3, 20])
-def test_images_and_masked_choices_stay_on_their_device(choices):
-    spec, config = mixed_spec(choices), TDMPC2(iterations=1)
+@pytest.mark.parametrize(
+    ("config", "choices"),
+    [(TDMPC2(iterations=1), 3), (TDMPC2(iterations=1), 20), (PlaNet(iterations=1, value=True), 3)],
+)
+def test_images_and_masked_choices_stay_on_their_device(config, choices):
+    spec = mixed_spec(choices)
     batch, policy = mixed_batch(spec, "meta"), config.make_policy(spec, META)
     inputs, noise = mixed_call(batch, policy)
     updater = config.make_updater(spec, META, seed=0)
@@ -101,7 +105,7 @@ def test_the_controller_hands_a_policy_inputs_and_noise_on_its_device(monkeypatc
 def test_the_learner_hands_an_updater_batches_on_its_device(monkeypatch):
     given = []
     monkeypatch.setattr(
-        FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:-2]))
+        FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:6]))
     )
     steps = np.zeros((1, 3, 8))
     obs = {"state": np.zeros((1, 4, 8, 4))}

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from planfleet.actors.envs import native, spaces
+from planfleet.actors.envs import native, spaces, symmetries
 from planfleet.actors.envs.guard import MAX_FAULTS
 from planfleet.actors.envs.reading import find_mask, read_mask
 from planfleet.actors.envs.tasks import Task
@@ -38,6 +38,8 @@ def inspect_task(task: Task) -> TaskSpec:
         )
     try:
         spec = _Trial(env, task).run()
+        declared = _attribute(env, symmetries.ATTRIBUTE) or symmetries.BUILT_IN.get(task.name)
+        spec = spec.model_copy(update={"symmetry": symmetries.read_symmetry(declared, spec)})
         if spec.masked and task.config.action_repeat > 1:
             raise InputError("env.action_repeat would repeat an action that its mask then forbids.")
     except InputError as error:

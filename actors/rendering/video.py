@@ -15,6 +15,7 @@ Encoder = Callable[[Sequence[Image.Image], float], bytes]
 """Takes the frames, and the seconds for each."""
 
 _DEFAULT_SECONDS = 0.05
+_SLOW_SECONDS = 0.1
 _MAX_FRAMES = 1000
 _MAX_GIF_FRAMES = 200
 _LEAST_GIF_SECONDS = 0.04
@@ -42,6 +43,18 @@ class Film:
 
     def encode(self, encoder: Encoder) -> bytes:
         return encoder(self._frames, self._stride * (self._spec.step_seconds or _DEFAULT_SECONDS))
+
+
+def comparison(spec: TaskSpec, versions: Sequence[Arrays]) -> bytes:
+    """A GIF of several versions of the same images [steps, ...], side by side."""
+    frames = [
+        _side_by_side(
+            [_as_rgb(p, own[name][step]) for name, p in parts.items() for own in versions]
+        )
+        for parts in [spec.images]
+        for step in range(len(versions[0][next(iter(parts))]))
+    ]
+    return gif(frames, max(spec.step_seconds or 0, _SLOW_SECONDS))
 
 
 def gif(frames: Sequence[Image.Image], seconds: float) -> bytes:

@@ -14,6 +14,7 @@ from pathlib import Path
 from planfleet.common.machine import compiler_name
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.cpp"))
+_HEADERS = sorted(Path(__file__).parent.glob("*.h"))
 # No -ffast-math: a NaN must stay one, so that its update is skipped.
 _FLAGS = ["-std=c++17", "-O3", "-march=native", "-fno-math-errno", "-fPIC"]
 if sys.platform == "linux":  # There it shares torch's threads; elsewhere it would clash with them.
@@ -38,7 +39,7 @@ def library() -> ctypes.CDLL:
 def _built() -> Path:
     # The predefined macros name the compiler's version and the CPU's features.
     macros = _compile("-E", "-dM", "-x", "c++", os.devnull)
-    code = b"".join(source.read_bytes() for source in _SOURCES)
+    code = b"".join(source.read_bytes() for source in _SOURCES + _HEADERS)
     key = hashlib.sha256(code + f"{_FLAGS}{macros}".encode()).hexdigest()
     path = _cache() / f"kernels-{key[:16]}.so"
     with path.with_suffix(".lock").open("w") as lock:

@@ -24,6 +24,8 @@ _SIGNATURES = {
     **{f"{name}_backward": 4 * _SIZE + 8 * _ARRAY for name in ACTIVATIONS},
     "decode": 4 * _SIZE + 3 * _ARRAY,
     "cross_entropy": 4 * _SIZE + 4 * _ARRAY,
+    "gru": 4 * _SIZE + 4 * _ARRAY,
+    "gru_backward": 4 * _SIZE + 7 * _ARRAY,
     "shift": 5 * _SIZE + 4 * _ARRAY,
 }
 _in_use = ContextVar("kernels_in_use", default=False)
@@ -61,7 +63,7 @@ def normed(x: Tensor, norm: Norm, dropout: Tensor | None, out: Tensor) -> Tensor
     """activation(LayerNorm((x + bias)·dropout)) of x [(heads,) rows, width]. `out` may be `x`."""
     if dropout is not None and dropout.shape != x.shape:
         raise ValueError(f"A dropout mask of {dropout.shape} cannot serve {x.shape}.")
-    _call(norm.activation, _sizes(x), x, dropout, *norm[1:], out)
+    call(norm.activation, sizes(x), x, dropout, *norm[1:], out)
     return out
 
 
@@ -69,28 +71,28 @@ def normed_backward(
     x: Tensor, norm: Norm, dropout: Tensor | None, grad: Tensor
 ) -> tuple[Tensor, ...]:
     """The gradients of x, the bias, the gain and the shift."""
-    sizes, out = _sizes(x), torch.empty_like(x)
-    sums = x.new_zeros(sizes[0], 3, *norm.bias.shape)
-    _call(f"{norm.activation}_backward", sizes, x, dropout, *norm[1:], grad.contiguous(), out, sums)
-    return out, *(sums[0] if sizes[0] == 1 else sums.sum(0)).unbind()
+    own, out = sizes(x), torch.empty_like(x)
+    sums = x.new_zeros(own[0], 3, *norm.bias.shape)
+    call(f"{norm.activation}_backward", own, x, dropout, *norm[1:], grad.contiguous(), out, sums)
+    return out, *(sums[0] if own[0] == 1 else sums.sum(0)).unbind()
 
 
 def of_logits(name: str, logits: Tensor, *others: Tensor, slopes: Tensor | None = None) -> Tensor:
     """`decode` or `cross_entropy` of [(heads,) rows, bins]. Fills `slopes` with its gradient."""
     out = logits.new_empty(logits.shape[:-1])
-    _call(name, _sizes(logits), logits, *others, out, slopes)
+    call(name, sizes(logits), logits, *others, out, slopes)
     return out
 
 
-def _sizes(x: Tensor) -> tuple[int, int, int, int]:
+def sizes(x: Tensor) -> tuple[int, int, int, int]:
     """Threads, heads, rows and width."""
     *heads, rows, width = x.shape
     threads = min(torch.get_num_threads(), 1 + x.numel() // _NUMBERS_PER_THREAD)
     return threads, heads[0] if heads else 1, rows, width
 
 
-def _call(name: str, sizes: tuple[int, ...], *tensors: Tensor | None) -> None:
-    load()[name](*sizes, *[None if tensor is None else _address(tensor) for tensor in tensors])
+def call(name: str, numbers: tuple[int, ...], *tensors: Tensor | None) -> None:
+    load()[name](*numbers, *[None if tensor is None else _address(tensor) for tensor in tensors])
 
 
 def _address(tensor: Tensor) -> int:

@@ -9,11 +9,10 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    TypeAdapter,
-    ValidationError,
     model_validator,
 )
 
+from planfleet.algorithms.planner_settings import check_order, kept_shares
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, Compute, DataNeeds, Policy, Updater
 from planfleet.common.settings import DERIVED
@@ -167,16 +166,8 @@ class TDMPC2(Algorithm):
 
     @model_validator(mode="after")
     def _check_planner(self) -> Self:
-        for small, large in [
-            ("elites", "candidates"),
-            ("policy_candidates", "candidates"),
-            ("min_std", "max_std"),
-        ]:
-            if getattr(self, small) > getattr(self, large):
-                raise ValueError(
-                    f"tdmpc2.{small}={getattr(self, small)} must not exceed "
-                    f"tdmpc2.{large}={getattr(self, large)}"
-                )
+        fewer = [("elites", "candidates"), ("policy_candidates", "candidates")]
+        check_order(self, "tdmpc2", [*fewer, ("min_std", "max_std")])
         return self
 
     @property
@@ -186,15 +177,15 @@ class TDMPC2(Algorithm):
 
     def discounts(self, spec: TaskSpec) -> list[float]:
         """One for each task."""
-        count = len(spec.tasks) or 1
-        if not isinstance(self.discount, list):
-            return [self.discount] * count
-        if len(self.discount) != count:
+        given = self.discount
+        return given if isinstance(given, list) else [given] * (len(spec.tasks) or 1)
+
+    def check_task(self, spec: TaskSpec) -> None:
+        if len(self.discounts(spec)) != (count := len(spec.tasks) or 1):
             raise InputError(
-                f"tdmpc2.discount has {len(self.discount)} values. It needs one number, or as many "
-                f"as there are tasks: {count}."
+                f"tdmpc2.discount={self.discount} must be one number, or a list with as many as "
+                f"there are tasks: {count}."
             )
-        return self.discount
 
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         each = [_usual_discount(own.episode_steps) for own in spec.tasks.values()]
@@ -205,21 +196,12 @@ class TDMPC2(Algorithm):
         }
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """The elites and the policy's candidates keep their shares of the candidates."""
-        try:
-            count = TypeAdapter(PositiveInt).validate_python(changes.get("tdmpc2.candidates"))
-        except ValidationError:
-            return {}
-        return {
-            f"tdmpc2.{key}": -(-getattr(self, key) * count // self.candidates)
-            for key in ("elites", "policy_candidates")
-        }
+        return kept_shares(self, "tdmpc2", changes, ["elites", "policy_candidates"])
 
     def unused_keys(self) -> dict[str, str]:
         return {} if self.plan else {f"tdmpc2.{key}": "tdmpc2.plan=false" for key in _PLANNER_KEYS}
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
-        self.discounts(spec)
         if spec.images and self.convolutions == "light" and self.batch_size == 1:
             raise InputError(
                 "tdmpc2.batch_size=1 is too small for tdmpc2.convolutions=light, which compares "

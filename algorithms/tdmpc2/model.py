@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from planfleet.algorithms import bins
+from planfleet.algorithms import bins, planning
 from planfleet.algorithms.activations import simnorm
 from planfleet.algorithms.branches import Branches, gumbel
 from planfleet.algorithms.encoder import ImageEncoder, Vectors
-from planfleet.algorithms.images import ConvNet, Convolution, Design
+from planfleet.algorithms.images import LIGHT, ConvNet, Convolution, Design
 from planfleet.algorithms.layers import MLP, Ensemble, Layer
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.tasks import CarryingDynamics, Tasks, Traits
@@ -20,9 +20,7 @@ TARGET_Q = "target_q."
 """Imported weights also hold the target Q, under this prefix. Only fine-tuning reads it."""
 _CONVOLUTIONS = {
     "published": Design([Convolution(32, *own) for own in [(7, 2), (5, 2), (3, 2), (3, 1)]]),
-    "light": Design(
-        [Convolution(16, 4, 4), Convolution(32, 4, 2), Convolution(32, 3, 2)], contrast=True
-    ),
+    "light": LIGHT,
 }
 _DOUBTFUL = -2.0
 """A choice counts as legal unless the logit that predicts so is below this, a chance of 12%."""
@@ -111,16 +109,10 @@ class WorldModel(nn.Module):
         return self.settle(wish, z, legal)
 
     def settle(self, wish: Tensor, z: Tensor, legal: Tensor | None = None) -> Tensor:
-        """The action that takes the legal choice with the highest score in each branch.
-
-        For a state that is only predicted, no mask is known, so that is predicted too.
-        """
-        if self.branches is None:
-            return wish
+        """`planning.settle`. For a state that is only predicted, the mask is predicted too."""
         if legal is None and self.legality is not None:
             legal = self.legality(z) > _DOUBTFUL
-        values, scores = wish.tensor_split([self.continuous], -1)
-        return torch.cat([values, self.branches.best(scores, legal)], -1)
+        return planning.settle(self.branches, wish, legal)
 
 
 def squash(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:

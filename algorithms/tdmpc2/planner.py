@@ -1,15 +1,13 @@
 """MPPI for a batch of environments, as pure functions of the model and of standard normal noise.
 
-Action sequences are [horizon, envs, candidates, actions]. For the choices of a discrete action, a
-plan's mean holds their probabilities, and its spread is a floor under those. `legal` is the mask
-[envs, 1, choices] of the first step, and `traits` are [envs, 1, ...].
+`planning.py` describes action sequences. `legal` is the mask [envs, 1, choices] of the first step,
+and `traits` are [envs, 1, ...].
 """
 
 import torch
 from torch import Tensor
 
-from planfleet.algorithms import bins
-from planfleet.algorithms.branches import gumbel
+from planfleet.algorithms import bins, planning
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.model import WorldModel, two_values
 from planfleet.algorithms.tdmpc2.tasks import Traits
@@ -37,23 +35,6 @@ def propose(
         z = model.dynamics(z, actions[-1])
         actions.append(traits.masked(model.sample_action(z, step_noise)))
     return start, torch.stack(actions)
-
-
-def perturb(model: WorldModel, mean: Tensor, std: Tensor, noise: Tensor) -> Tensor:
-    """A draw around `mean`. Its choices are scores, from which `model.settle` takes the best."""
-    moved, split = (mean + std * noise).clamp(-1, 1), model.continuous
-    if model.branches is None:
-        return moved
-    scores = (mean + std)[..., split:].log() + gumbel(noise[..., split:])
-    return torch.cat([moved[..., :split], scores], -1)
-
-
-def with_floor(model: WorldModel, std: Tensor, floor: float) -> Tensor:
-    """Shares `floor` out among the choices of each branch, in place of their spread."""
-    if model.branches is None:
-        return std
-    floors = (floor * model.branches.uniform).expand(*std.shape[:-1], -1)
-    return torch.cat([std[..., : model.continuous], floors], -1)
 
 
 def score(
@@ -102,29 +83,14 @@ def refine(
     terminates: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """One iteration. Returns the new mean and spread, the elites, and their weights."""
-    wishes = torch.cat([proposed, traits.masked(perturb(model, mean, std, noise["candidates"]))], 2)
+    drawn = traits.masked(planning.perturb(model.branches, mean, std, noise["candidates"]))
+    wishes = torch.cat([proposed, drawn], 2)
     scores, candidates = score(model, z, legal, traits, wishes, noise, config, terminates)
-    elites, weights = choose_elites(candidates, scores, config)
-    mean = (weights[..., None] * elites).sum(2, keepdim=True)
-    variance = (weights[..., None] * (elites - mean).square()).sum(2, keepdim=True)
+    elites, best = planning.choose_elites(candidates, scores, config.elites)
+    weights = (config.temperature * best).softmax(-1)
+    mean, variance = planning.fit(elites, weights[..., None])
     std = variance.sqrt().clamp(config.min_std, config.max_std)
-    return mean, with_floor(model, std, config.choice_floor), elites, weights
-
-
-def choose_elites(candidates: Tensor, scores: Tensor, config: TDMPC2) -> tuple[Tensor, Tensor]:
-    """The best sequences and their weights [envs, elites]. A score that is NaN counts as worst."""
-    best, index = _highest(torch.where(scores.isnan(), -1e30, scores), config.elites)
-    horizon, _, _, actions = candidates.shape
-    elites = candidates.gather(2, index[None, :, :, None].expand(horizon, -1, -1, actions))
-    return elites, (config.temperature * best).softmax(-1)
-
-
-def _highest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Of equal scores the first wins. ONNX's TopK promises that, and torch's does not."""
-    if torch.compiler.is_exporting():
-        return scores.topk(count)
-    best, index = scores.sort(descending=True, stable=True)
-    return best[:, :count], index[:, :count]
+    return mean, planning.with_floor(model.branches, std, config.choice_floor), elites, weights
 
 
 def draw(options: Tensor, weights: Tensor, noise: Tensor) -> Tensor:

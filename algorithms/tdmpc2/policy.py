@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from planfleet.algorithms import precision
+from planfleet.algorithms import planning, precision
 from planfleet.algorithms.compiling import begin_step, compiled
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2
@@ -50,8 +50,7 @@ class TDMPC2Policy:
         jitter = noise["explore"] if explore else torch.zeros(shape, device=self._device)
         if not self._config.plan:
             return Decision(self._react(self.model, inputs.obs, inputs.legal, jitter), {}, {})
-        previous = torch.where(inputs.is_first[:, None, None], 0.0, state["mean"])
-        action, mean = self._plan(inputs, previous, noise, jitter)
+        action, mean = self._plan(inputs, state["mean"], noise, jitter)
         return Decision(action, {"mean": mean}, {})
 
     def _plan(
@@ -62,16 +61,15 @@ class TDMPC2Policy:
         legal = None if inputs.legal is None else inputs.legal[:, None]
         traits = model.traits({name: obs[:, None] for name, obs in inputs.obs.items()})
         z, proposed = self._propose(model, inputs.obs, legal, traits, noise["policy"])
-        shifted = [*previous[:, 1:].unbind(1), torch.zeros_like(previous[:, 0])]
-        mean = torch.stack(shifted)[:, :, None]
-        std = planner.with_floor(model, torch.full_like(mean, config.max_std), 1.0)
+        mean = planning.carried_over(previous, inputs.is_first)
+        std = planning.with_floor(model.branches, torch.full_like(mean, config.max_std), 1.0)
         for index in range(config.iterations):
             drawn = {name: noise[name][index] for name in ("candidates", "last_action", "heads")}
             mean, std, elites, weights = refine(
                 model, z, legal, traits, proposed, mean, std, drawn, config, self._terminates
             )
         elite = planner.draw(elites[0], weights, noise["elite"])
-        wish = planner.perturb(model, elite, std[0, :, 0], jitter)
+        wish = planning.perturb(model.branches, elite, std[0, :, 0], jitter)
         return model.settle(wish, z[:, 0], inputs.legal), mean[:, :, 0].transpose(0, 1).clone()
 
 

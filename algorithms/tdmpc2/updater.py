@@ -1,7 +1,6 @@
 """One TD-MPC2 update: the world model, then the policy, then the target Q."""
 
 import copy
-import zlib
 
 import torch
 from torch import nn
@@ -14,7 +13,7 @@ from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
 from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
-from planfleet.common.tensors import copy_into, split_off
+from planfleet.common.tensors import copy_into, restore_generator, split_off, under
 
 
 class TDMPC2Updater:
@@ -47,9 +46,9 @@ class TDMPC2Updater:
 
     def update(self, batch: Batch) -> Tensors:
         steps, windows, actions = batch.action.shape
-        obs = self._shift(batch.obs, self._images, self._config.image_shift, self._generator)
+        obs = self._shift(batch.seen(), self._images, self._config.image_shift, self._generator)
         return self.update_with(
-            batch._replace(obs=obs),
+            batch._replace(obs=obs, augmented=None),
             model_noise=self._noise((steps, windows), actions, self._config.q_heads),
             policy_noise=self._noise((self._config.policy_steps + 1, windows), actions, 2),
         )
@@ -103,20 +102,13 @@ class TDMPC2Updater:
         }
 
     def load_state(self, state: Tensors) -> None:
-        def under(prefix: str) -> Tensors:
-            return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
-
-        self.model.load_state_dict(under("model/"))
-        self.target_q.load_state_dict(under("target_q/"))
+        self.model.load_state_dict(under("model/", state))
+        self.target_q.load_state_dict(under("target_q/", state))
         self._terminates = bool(self.model.task_terminates)
-        self._model_adam.load_state(under("adam/"))
-        self._policy_adam.load_state(under("adam/"))
+        self._model_adam.load_state(under("adam/", state))
+        self._policy_adam.load_state(under("adam/", state))
         self.q_scale = state["q_scale"].to(self._device)
-        random = state["generator"].cpu()
-        if random.shape == self._generator.get_state().shape:
-            self._generator.set_state(random)
-        else:  # Saved on another kind of device.
-            self._generator.manual_seed(zlib.crc32(random.numpy().tobytes()))
+        restore_generator(self._generator, state["generator"])
 
     def _parameters(self, *parts: str) -> dict[str, nn.Parameter]:
         named = self.model.named_parameters()

@@ -61,8 +61,8 @@ def collect(path: Path, name: str, words: Sequence[str]) -> tuple[Writer, list[f
     overrides = trained.completed(stored, overrides, "collect", _KEYS)
     trained.check_task_is_trusted(stored, overrides)
     if stored.spec.tasks:
-        stored, overrides = trained.one_task(stored, overrides, "collect")
-    trained.check_one_task(overrides)
+        stored, overrides = trained.narrowed(stored, overrides, "collect")
+    trained.refuse_several_tasks(overrides)
     folder = check_new(name, stored.spec)
     kept = [s for s in stored.settings if s.key == "eval.max_steps" or s.key[:5] != "eval."]
     # Where its files go decides whether a cluster's job may write them.

@@ -24,7 +24,7 @@ def export_replay(
             raise setting.error(f"{setting.key} has no effect on dataset export, which takes task.")
     folder = run_folder.existing(run_dir)
     config = resolve(from_file(folder / run_folder.CONFIG))
-    task = trained.only_task(config.tasks, given, "dataset export")
+    task = trained.chosen_task(config.tasks, given, "dataset export")
     with showing_notices():
         checkpoint = latest_checkpoint(folder)
     if checkpoint is None:

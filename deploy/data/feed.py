@@ -8,6 +8,7 @@ from planfleet.common.machine import memory_bytes
 from planfleet.common.messages import Chunk
 from planfleet.common.multitask import Padding
 from planfleet.common.packets import Packet, pack
+from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.data.reading import DataSet
 from planfleet.deploy.progress import counting
@@ -26,8 +27,13 @@ class Feed:
 
     def check(self, config: RunConfig, spec: TaskSpec, held: int, local: bool) -> None:
         """`held` counts the run's own rows so far. On a cluster, replay checks its own memory."""
-        for one, task in self._with_tasks(config):
+        pairs = self._with_tasks(config)
+        for one, task in pairs:
             one.check(config.with_task(task), spec.tasks.get(task, spec))
+        for task in sorted(set(config.tasks) - {task for _, task in pairs}):
+            if config.data.offline:
+                raise InputError(f"data.path has no data set of {task}, so it cannot be learned.")
+            log.warning("data.path has no data set of %s, which gets less of the training.", task)
         size = self.rows * row_bytes(spec, config.method.data_needs(spec).extras)
         holds = (
             f"data.path holds {self.steps:,} steps in {self.rows - self.steps:,} episodes, "
@@ -66,22 +72,22 @@ class Feed:
             yield from map(Padding(spec, task).pad, episodes) if spec.tasks else episodes
 
     def _with_tasks(self, config: RunConfig) -> list[tuple[DataSet, str]]:
-        """Each belongs to the task that it names, or else to the one in its place."""
+        """Each belongs to the task that it names. Unless all name one, they go by their places."""
         tasks, sets = config.tasks, self._sets
         if len(tasks) == 1:
             return [(one, tasks[0]) for one in sets]
-        pairs = []
-        for place, one in enumerate(sets):
-            named = [task for task in tasks if one.task in (task, task.partition(":")[2])]
-            if len(named) != 1 and len(sets) != len(tasks):
-                raise InputError(
-                    f"The data set {one.name} does not name one of the run's tasks as its own. "
-                    "Give data.path one data set for each task, in the same order."
-                )
-            pairs.append((one, named[0] if len(named) == 1 else tasks[place]))
-        lacking = [task for task in tasks if all(task != own for _, own in pairs)]
-        if lacking and config.data.offline:
+        by_name = {task.partition(":")[2]: task for task in tasks} | {task: task for task in tasks}
+        named = [by_name.get(one.task) if one.task else None for one in sets]
+        if None not in named:
+            return list(zip(sets, map(str, named), strict=True))
+        if len(sets) != len(tasks) or any(
+            a not in (None, b) for a, b in zip(named, tasks, strict=True)
+        ):
             raise InputError(
-                f"data.path has no data set of {lacking[0]}, which could not be learned."
+                f"The data set {sets[named.index(None)].name} does not name one of the run's tasks "
+                "as its own. Give data.path one data set for each task, in the same order."
             )
-        return pairs
+        for one, task in zip(sets, tasks, strict=True):
+            made_on = one.task or "a task that it does not name"
+            log.warning("By its place, %s serves %s. It was made on %s.", one.name, task, made_on)
+        return list(zip(sets, tasks, strict=True))

@@ -16,7 +16,7 @@ from planfleet.common import nests
 from planfleet.common.errors import InputError, nearest
 from planfleet.common.messages import STORED_VERSION, Chunk, Stream
 from planfleet.common.reports import log
-from planfleet.common.specs import MASK, STATE, ObsSpec, TaskSpec
+from planfleet.common.specs import MASK, STATE, TaskSpec
 from planfleet.deploy.data.minari_format import DATA, VERSION, folder_of
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.store.files import read_stamped
@@ -103,12 +103,12 @@ class DataSet:
         for name, part in spec.obs.items():
             try:
                 leaf = nests.pick(self._minari.observation_space, part.place)
-                found = _form(obs_specs(leaf, EnvConfig())[STATE])
+                found = obs_specs(leaf, EnvConfig())[STATE].form
             except (LookupError, TypeError):
                 found = None
-            if found != _form(part):
+            if found != part.form:
                 raise ValueError(
-                    f"the task observes {name} as {_form(part)}, and the data set "
+                    f"the task observes {name} as {part.form}, and the data set "
                     f"{self._minari.observation_space}"
                 )
         ours, theirs = (
@@ -121,12 +121,6 @@ class DataSet:
                 raise ValueError(
                     f"its actions are {self._minari.action_space}, and the task's {spec.action}"
                 )
-
-
-def _form(part: ObsSpec) -> str:
-    """All that must agree. Boxes may differ in type and bounds."""
-    detail = {"image": f" in {part.dtype}", "discrete": f" from {part.low} to {part.high}"}
-    return f"{part.kind} of shape {part.shape}{detail.get(part.kind, '')}"
 
 
 def _find(name: str) -> Path:

@@ -48,7 +48,7 @@ def resolve(
         if "steps" in defaults:
             defaults["steps"] *= len(tasks)
         renders = "env.obs" in given and given["env.obs"].value != "state"
-        defaults["env.frame_stack"] = _RENDERED_FRAMES if renders else 1
+        defaults.setdefault("env.frame_stack", _RENDERED_FRAMES if renders else 1)
 
     config_type = run_config_type(name, algorithm)
     config = _validate(config_type, defaults, given)
@@ -58,6 +58,7 @@ def resolve(
         config = _validate(
             config_type, _derived(config, spec, data_rows, "updates" in given) | defaults, given
         )
+        config.method.check_task(spec.among[0] if spec.among else spec)
     _check_effects(config, given)
     return config
 
@@ -108,7 +109,10 @@ def _action_repeat(tasks: Sequence[str]) -> int:
     usual = {default_action_repeat(task): task for task in tasks}
     if len(usual) > 1:
         each = " and ".join(f"{repeat} for {task}" for repeat, task in usual.items())
-        raise InputError(f"The tasks share env.action_repeat, whose default is {each}. Set it.")
+        raise InputError(
+            f"The tasks share env.action_repeat, whose default is {each}. Set it, or check the "
+            "names with `planfleet tasks`."
+        )
     return next(iter(usual))
 
 

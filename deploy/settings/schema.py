@@ -36,6 +36,8 @@ def task_names(value: Any) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
         raise ValueError("it must be a task's name, or a list of them")
     for name in value:
+        if "," in name:
+            raise ValueError(f"{name!r} is several tasks, so it cannot be one entry of a list")
         if value.count(name) > 1:
             raise ValueError(f"it names {name} twice")
     return value

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Discrete
 
 from planfleet import InputError
 from planfleet.actors.config import EnvConfig
 from planfleet.actors.envs.spaces import action_spec, obs_specs
 from planfleet.common import multitask
+from planfleet.common.normalizer import Normalizer
 from planfleet.common.specs import TASK, TaskSpec
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import from_command_line
@@ -36,6 +38,18 @@ def test_a_task_is_padded_with_zeros_and_its_actions_are_scaled():
     name, again = multitask.separate(joint, padded)
     assert name == "narrow"
     np.testing.assert_equal(vars(again), vars(chunk))
+
+
+def test_padding_stays_zero_and_out_of_the_running_statistics():
+    specs = {
+        "far": spec_of(Box(0, 2000, (2,)), running_statistics=True),
+        "near": spec_of(Box(0, 1, (1,))),
+    }
+    normalizer = Normalizer(multitask.join(specs), "cpu")
+    values = torch.tensor([[0.0, 1000], [0, 1002], [2, 0], [2, 0]])
+    obs = {"state": values[None, :, None], TASK: torch.tensor([0, 0, 1, 1])[None, :, None]}
+    normalizer.observe(obs)
+    assert normalizer(obs)["state"][0, :, 0].tolist() == [[-1, -1], [-1, 1], [1, 0], [1, 0]]
 
 
 def test_tasks_with_the_same_spaces_keep_them_whatever_they_are():

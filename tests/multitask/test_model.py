@@ -108,8 +108,8 @@ def test_targets_and_plans_use_each_tasks_own_discount(config):
 
 
 def test_a_list_of_discounts_must_have_one_for_each_task(config):
-    with pytest.raises(InputError, match=r"has 3 values.*as there are tasks: 2"):
-        config.model_copy(update={"discount": [0.9] * 3}).data_needs(JOINT)
+    with pytest.raises(InputError, match=r"or a list with as many as there are tasks: 2"):
+        config.model_copy(update={"discount": [0.9] * 3}).check_task(JOINT)
 
 
 def test_the_kernels_make_the_same_updates(config):

@@ -114,8 +114,11 @@ def test_a_command_that_needs_one_task_says_which_there_are(run):
     ]:
         with pytest.raises(InputError, match=", ".join(NAMES)):
             call()
-    with pytest.raises(InputError, match="a file alone may not run"):
-        evaluate(Path(shutil.copy(run.dir / "policy.safetensors", ".")), [])
+    for words in [], ["task="], ["task=[]"]:
+        with pytest.raises(InputError, match="a file alone may not run"):
+            evaluate(
+                Path(shutil.copy(run.dir / "policy.safetensors", ".")), from_command_line(words)
+            )
 
 
 def test_fine_tuning_keeps_the_number_of_tasks(run):
@@ -124,6 +127,8 @@ def test_fine_tuning_keeps_the_number_of_tasks(run):
     np.testing.assert_equal(*(read_policy(each.dir).weights.arrays for each in (run, tuned)))
     with pytest.raises(InputError, match="has 3, this run 1"):
         planfleet.train(init_from=run.dir, task=WIDE)
+    with pytest.raises(InputError, match="must keep its place"):
+        planfleet.train(init_from=run.dir, task=[OPPOSE, FOLLOW, WIDE])
 
 
 def test_offline_each_data_set_finds_its_task_and_the_run_resumes(run):
@@ -143,4 +148,4 @@ def test_offline_each_data_set_finds_its_task_and_the_run_resumes(run):
     with pytest.raises(InputError, match=f"no data set of {OPPOSE}"):
         train("replay-v0", "played-v0")
     with pytest.raises(InputError, match="played-v0 does not name one of the run's tasks"):
-        planfleet.train(**QUICK | {"task": NAMES[:2]}, data={"path": "played-v0"})
+        planfleet.train(**QUICK | {"task": NAMES[:2]}, data={"path": ["replay-v1", "played-v0"]})

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from planfleet.algorithms import bins
+from planfleet.algorithms import bins, planning
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.common.protocols import Compute, Inputs
 from tests.fakes import make_spec
@@ -120,7 +120,8 @@ def test_a_score_that_is_nan_never_wins(config):
     scores = torch.full((2, 32), torch.nan)
     scores[0, 5] = -1e6
     candidates = torch.arange(32.0).expand(3, 2, 32)[..., None]
-    elites, weights = planner.choose_elites(candidates, scores, config)
+    elites, best = planning.choose_elites(candidates, scores, config.elites)
+    weights = (config.temperature * best).softmax(-1)
     assert (elites[0, 0, 0], weights[0, 0]) == (5, 1)
     assert weights[1].sum() == pytest.approx(1)
 

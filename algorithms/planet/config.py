@@ -1,0 +1,146 @@
+"""PlaNet's settings and presets. The defaults are the paper's, `published`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from planfleet.algorithms.planner_settings import check_order, kept_shares
+from planfleet.common.protocols import Algorithm, Compute, DataNeeds, Policy, Updater
+from planfleet.common.specs import TaskSpec
+
+_VALUE_KEYS = ("value_weight", "value_trains_model", "discount", "tau")
+_ONE_FRAME = {"env.frame_stack": 1}
+
+
+def _size(belief: int, state: int, hidden: int) -> dict[str, Any]:
+    return {
+        "planet.belief_width": belief,
+        "planet.state_width": state,
+        "planet.hidden_width": hidden,
+    }
+
+
+# Our own choices, for runs of minutes. docs/planet.md says how they were tuned.
+_FOR_CPUS = _ONE_FRAME | {
+    "updates_per_step": 0.5,
+    "planet.convolutions": "light",
+    "planet.bit_depth": None,
+    "planet.window_steps": 15,
+    "planet.batch_size": 16,
+    "planet.vector_weight": 100.0,
+    "planet.reward_weight": 10.0,
+    "planet.free_nats": 0.5,
+    "planet.value": True,
+    "planet.discount": 0.95,
+    "planet.tau": 0.05,
+    "planet.candidates": 64,
+    "planet.elites": 8,
+    "planet.iterations": 2,
+    "planet.warm_start": True,
+    "planet.sample_states": False,
+}
+
+
+class PlaNet(Algorithm):
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "tiny": _size(32, 8, 32) | _FOR_CPUS | {"steps": 20_000},
+        "small": _size(64, 16, 64) | _FOR_CPUS | {"steps": 50_000},
+        "published": _ONE_FRAME | {"updates_per_step": 0.2},
+    }
+    cpu_preset: ClassVar[str] = "small"
+    gpu_preset: ClassVar[str] = "published"
+    acting_keys: ClassVar[tuple[str, ...]] = (
+        *("horizon", "iterations", "candidates", "elites", "warm_start", "sample_states"),
+        *("explore_std", "choice_floor"),
+    )
+    fixed_keys: ClassVar[tuple[str, ...]] = (
+        *("belief_width", "state_width", "hidden_width", "convolutions", "bit_depth", "value"),
+    )
+
+    belief_width: Annotated[int, Field(gt=0, multiple_of=8)] = 200
+    """Width of the deterministic state h, a multiple of 8."""
+    state_width: PositiveInt = 30
+    """Width of the stochastic state s."""
+    hidden_width: PositiveInt = 200
+    """Width of every hidden layer that is no convolution."""
+    convolutions: Literal["published", "light"] = "published"
+    """Of each image's encoder and decoder."""
+    bit_depth: Annotated[int, Field(ge=1, le=8)] | None = 5
+    """Images keep this many bits, with noise in place of the rest. `null`: as they are."""
+
+    window_steps: PositiveInt = 49
+    """Steps in a training window, which has one more observation."""
+    batch_size: PositiveInt = 50
+    """Windows in one update."""
+    lr: PositiveFloat = 1e-3
+    """Adam's learning rate."""
+    max_grad_norm: PositiveFloat = 1000.0
+    """The norm to which gradients are clipped."""
+    image_weight: NonNegativeFloat = 1.0
+    """Weight of half the squared error of images, summed over their values in [-0.5, 0.5]."""
+    vector_weight: NonNegativeFloat = 1.0
+    """The same for the other parts of the observation."""
+    reward_weight: NonNegativeFloat = 1.0
+    """The same for the reward."""
+    kl_weight: NonNegativeFloat = 1.0
+    """Weight of the divergence of the posterior from the prior."""
+    free_nats: NonNegativeFloat = 3.0
+    """A step's divergence costs nothing up to this."""
+    continuation_weight: NonNegativeFloat = 1.0
+    """Weight of the loss that predicts terminations, which starts with the first."""
+
+    value: bool = False
+    """Learn the value of the stored actions, and score a plan's last action by it."""
+    value_weight: NonNegativeFloat = 1.0
+    """Weight of the value's squared error, in units of a reward: (1 - `discount`) × value."""
+    value_trains_model: bool = False
+    """Let that loss shape the state too."""
+    discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
+    """Of values, and of the rewards in a plan that ends in one."""
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """How far the target value moves in one update."""
+
+    horizon: PositiveInt = 12
+    """Steps in a plan."""
+    iterations: PositiveInt = 10
+    """Iterations of a plan."""
+    candidates: PositiveInt = 1000
+    """Action sequences scored in each iteration."""
+    elites: PositiveInt = 100
+    """The best candidates, to which the next iteration is fitted."""
+    warm_start: bool = False
+    """Centre a plan's first candidates on the rest of the last plan, and not on zero."""
+    sample_states: bool = True
+    """A plan draws its states from the prior. `false` takes their means."""
+    explore_std: NonNegativeFloat = 0.3
+    """The spread of the noise that is added to actions in training."""
+    choice_floor: PositiveFloat = 0.1
+    """Added to a discrete branch's probabilities in all. About how often exploring is random."""
+
+    @model_validator(mode="after")
+    def _check_planner(self) -> Self:
+        check_order(self, "planet", [("elites", "candidates")])
+        return self
+
+    def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
+        return {"warmup_steps": 5 * (spec.episode_steps or 200)}
+
+    def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return kept_shares(self, "planet", changes, ["elites"])
+
+    def unused_keys(self) -> dict[str, str]:
+        return {} if self.value else {f"planet.{key}": "planet.value=false" for key in _VALUE_KEYS}
+
+    def data_needs(self, spec: TaskSpec) -> DataNeeds:
+        return DataNeeds(self.window_steps, self.batch_size)
+
+    def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:
+        from planfleet.algorithms.planet.policy import PlaNetPolicy
+
+        return PlaNetPolicy(self, spec, compute)
+
+    def make_updater(self, spec: TaskSpec, compute: Compute, seed: int) -> Updater:
+        from planfleet.algorithms.planet.updater import PlaNetUpdater
+
+        return PlaNetUpdater(self, spec, compute, seed)

@@ -1,0 +1,52 @@
+"""The world model: an RSSM, and heads on its latent, which is a belief joined with a state."""
+
+import torch
+from torch import Tensor, nn
+
+from planfleet.algorithms import precision
+from planfleet.algorithms.branches import Branches
+from planfleet.algorithms.images import ConvNet
+from planfleet.algorithms.planet.config import PlaNet
+from planfleet.algorithms.planet.dense import Dense, Layers
+from planfleet.algorithms.planet.observations import Decoder, Encoder
+from planfleet.algorithms.planet.rssm import RSSM
+from planfleet.common.specs import TaskSpec
+
+
+class WorldModel(nn.Module):
+    """`reward` and `continuation`, a logit, are those of the step that led to a latent.
+
+    `value(latent and action)` is in units of a reward: (1 - discount) × Q.
+    """
+
+    task_terminates: Tensor
+    """Whether the continuation head has been trained. It travels with the weights."""
+
+    def __init__(self, config: PlaNet, spec: TaskSpec) -> None:
+        super().__init__()
+        belief, state, hidden = config.belief_width, config.state_width, config.hidden_width
+        actions = spec.action.width
+        self.encoder, self.decoder = Encoder(config, spec), Decoder(config, spec)
+        self.rssm = RSSM(belief, state, hidden, actions, self.encoder.width)
+        self.reward = Layers(belief + state, hidden, hidden, 1)
+        self.continuation = Layers(belief + state, hidden, hidden, 1)
+        self.value = Layers(belief + state + actions, hidden, hidden, 1) if config.value else None
+        self.branches = Branches(spec.action.branches) if spec.action.choices else None
+        self.register_buffer("task_terminates", torch.zeros((), dtype=torch.bool))
+
+    def initialize(self, generator: torch.Generator) -> None:
+        for layer in self.modules():
+            if isinstance(layer, Dense):
+                nn.init.xavier_uniform_(layer.weight, generator=generator)
+            elif isinstance(layer, ConvNet):
+                layer.initialize(generator)
+
+    def approximate(self, name: str) -> None:
+        """Of the layers that take a whole belief, which are most of a plan's arithmetic."""
+        rssm = self.rssm
+        for layer in (rssm.gates_of_input, rssm.gates_of_belief):
+            layer.approximation = precision.approximation(layer.weight, name)
+
+
+def value_of(head: Layers, latent: Tensor, action: Tensor) -> Tensor:
+    return head(torch.cat([latent, action], -1)).squeeze(-1)

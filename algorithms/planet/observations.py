@@ -1,0 +1,112 @@
+"""From observations to features, and from a belief and a state back to observations."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from planfleet.algorithms.encoder import Vectors
+from planfleet.algorithms.images import LIGHT, MAX_FLAT_PIXELS, ConvNet, Convolution, Design
+from planfleet.algorithms.kernels import rows
+from planfleet.algorithms.planet.config import PlaNet
+from planfleet.algorithms.planet.dense import Layers
+from planfleet.algorithms.planet.image_decoder import DESIGNS, ImageDecoder
+from planfleet.common.protocols import Tensors
+from planfleet.common.specs import ObsSpec, TaskSpec
+
+_ENCODERS = {
+    "published": Design([Convolution(channels, 4, 2) for channels in (32, 64, 128, 256)], False, 2),
+    "light": LIGHT,
+}
+
+
+def as_shares(pixels: Tensor, part: ObsSpec, bits: int | None, noise: Tensor | None) -> Tensor:
+    """An image's values in [0, 1]. With `bits`, uniform `noise` takes the place of the others."""
+    low, span = part.low[0], part.high[0] - part.low[0]
+    values = pixels.float() - low if low else pixels.float()
+    if bits is None or noise is None:
+        return values / span
+    return ((values * (255 * 2**bits / (256 * span))).floor() + noise) / 2**bits
+
+
+def as_pixels(shares: Tensor, part: ObsSpec, bits: int | None) -> Tensor:
+    """The inverse of `as_shares`."""
+    if bits is not None:
+        shares = (shares * 2**bits).floor() * (256 / (255 * 2**bits))
+    return part.low[0] + (part.high[0] - part.low[0]) * shares.clamp(0, 1)
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: PlaNet, spec: TaskSpec) -> None:
+        super().__init__()
+        self._images, self._bits = spec.images, config.bit_depth
+        design, hidden = _ENCODERS[config.convolutions], config.hidden_width
+        self._rectified = not design.contrast
+        unit = {"low": (0,), "high": (1,)} if self._bits else {}
+        nets = [
+            ConvNet(part.model_copy(update=unit), spec.frame_stack, design)
+            for part in spec.images.values()
+        ]
+        self.images, self._vectors = nn.ModuleList(nets), Vectors(spec)
+        self.vector = Layers(self._vectors.width, *[hidden] * 3) if self._vectors.width else None
+        self.width = sum(net.width for net in nets) + hidden * (self.vector is not None)
+
+    def forward(self, obs: Tensors, dither: Tensors) -> Tensor:
+        """[..., frames, *shape] each, to [..., width]. `dither` is `as_shares`'s noise."""
+        features = []
+        for (name, part), net in zip(self._images.items(), self.images, strict=True):
+            given = (
+                as_shares(obs[name], part, self._bits, dither[name]) if self._bits else obs[name]
+            )
+            features.append(net(given).relu() if self._rectified and net.layers else net(given))
+        if self.vector is not None:
+            features.append(self.vector(self._vectors(obs)))
+        return torch.cat(features, -1)
+
+
+class Decoder(nn.Module):
+    """Predicts an observation's newest frame."""
+
+    def __init__(self, config: PlaNet, spec: TaskSpec) -> None:
+        super().__init__()
+        inputs, hidden = config.belief_width + config.state_width, [config.hidden_width] * 2
+        self._images, self._bits = spec.images, config.bit_depth
+        self.images = nn.ModuleList(
+            ImageDecoder(inputs, part, DESIGNS[config.convolutions])
+            if math.prod(part.sides) > MAX_FLAT_PIXELS
+            else nn.Sequential(Layers(inputs, *hidden, part.size), nn.Unflatten(-1, part.shape))
+            for part in spec.images.values()
+        )
+        self._vectors = Vectors(spec.model_copy(update={"frame_stack": 1}))
+        self.vector = Layers(inputs, *hidden, self._vectors.width) if self._vectors.width else None
+
+    def errors(self, latent: Tensor, obs: Tensors, dither: Tensors, share: Tensor) -> Tensors:
+        """Σ `share` [time, windows] × half the squared error, of `image` and of `vector` parts."""
+
+        def error(found: Tensor, target: Tensor) -> Tensor:
+            return (share * (found - target).flatten(2).square().sum(-1)).sum() / 2
+
+        images = []
+        for (name, part), net in zip(self._images.items(), self.images, strict=True):
+            pixels, noise = obs[name][:, :, -1], dither[name][:, :, -1] if self._bits else None
+            if (
+                rows.in_use()
+                and not self._bits
+                and isinstance(net, ImageDecoder)
+                and net.fits_patches
+            ):
+                images.append(net.patch_error(latent, pixels, share))
+            else:
+                images.append(error(net(latent), as_shares(pixels, part, self._bits, noise) - 0.5))
+        errors = {"image": torch.stack(images).sum()} if images else {}
+        if self.vector is not None:
+            newest = self._vectors({name: stacks[:, :, -1:] for name, stacks in obs.items()})
+            errors["vector"] = error(self.vector(latent), newest)
+        return errors
+
+    def pictures(self, latent: Tensor) -> Tensors:
+        """The images, in the environment's own range."""
+        return {
+            name: as_pixels(net(latent) + 0.5, part, self._bits)
+            for (name, part), net in zip(self._images.items(), self.images, strict=True)
+        }

@@ -1,0 +1,108 @@
+"""Acting with PlaNet: update the belief, plan from it, and take the plan's first action."""
+
+import torch
+from torch import Tensor
+
+from planfleet.algorithms import planning, precision
+from planfleet.algorithms.compiling import begin_step, compiled
+from planfleet.algorithms.planet import planner
+from planfleet.algorithms.planet.config import PlaNet
+from planfleet.algorithms.planet.model import WorldModel
+from planfleet.common.multitask import used_actions
+from planfleet.common.protocols import Compute, Decision, Inputs, Tensors
+from planfleet.common.specs import TASK, TaskSpec
+from planfleet.common.tensors import copy_into, to_tensor
+
+_DITHER = "dither."
+
+
+class PlaNetPolicy:
+    """Its state is each environment's belief `h` and state `s`, and with a warm start its plan."""
+
+    def __init__(self, config: PlaNet, spec: TaskSpec, compute: Compute) -> None:
+        self._config, self._spec, self._compute = config, spec, compute
+        precision.check(compute)
+        with torch.device(compute.device):
+            self.model = WorldModel(config, spec).requires_grad_(False).eval()
+        self._dithered = spec.images if config.bit_depth else {}
+        used = used_actions(spec)
+        self._used = None if used is None else to_tensor(used, compute.device).float()
+        self._terminates = False
+        self._refine = {flag: compiled(planner.refine, compute) for flag in (False, True)}
+
+    def initial_state(self, envs: int) -> Tensors:
+        config, device = self._config, self._compute.device
+        shapes = {"h": [config.belief_width], "s": [config.state_width]}
+        if config.warm_start:
+            shapes["mean"] = [config.horizon, self._spec.action.width]
+        return {name: torch.zeros(envs, *shape, device=device) for name, shape in shapes.items()}
+
+    def noise_shapes(self, envs: int, explore: bool) -> dict[str, tuple[int, ...]]:
+        actions, frames = self._spec.action.width, self._spec.frame_stack
+        return {
+            "posterior": (envs, self._config.state_width),
+            **{
+                _DITHER + name: (envs, frames, *part.shape) for name, part in self._dithered.items()
+            },
+            **planner.noise_shapes(self._config, envs, actions),
+            **({"explore": (envs, actions)} if explore else {}),
+        }
+
+    def load_weights(self, weights: Tensors) -> None:
+        copy_into(self.model.state_dict(), weights)
+        self.model.approximate(self._compute.precision)
+        self._terminates = bool(weights["task_terminates"])
+
+    @torch.no_grad()
+    def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
+        begin_step()
+        config, model, branches = self._config, self.model, self.model.branches
+        h, s = (torch.where(inputs.is_first[:, None], 0.0, state[name]) for name in "hs")
+        dither = {name: torch.special.ndtr(noise[_DITHER + name]) for name in self._dithered}
+        features = model.encoder(inputs.obs, dither)
+        h, s, _ = model.rssm.observe(h, s, inputs.previous_action, features, noise["posterior"])
+
+        mean = self._plan(inputs, h, s, state.get("mean"), noise)
+        first = mean[:, 0]
+        std = torch.full_like(first, config.explore_std)
+        std = planning.with_floor(branches, std, config.choice_floor)
+        jitter = noise["explore"] if explore else torch.zeros_like(first)
+        action = planning.settle(
+            branches, planning.perturb(branches, first, std, jitter), inputs.legal
+        )
+        return Decision(
+            action, {"h": h, "s": s} | ({"mean": mean} if config.warm_start else {}), {}
+        )
+
+    @torch.no_grad()
+    def imagine(self, episode: Inputs, context: int) -> list[Tensors]:
+        model, steps = self.model, len(episode.is_first)
+        dither = {name: torch.tensor(0.5) for name in self._dithered}
+        features, actions = model.encoder(episode.obs, dither), episode.previous_action
+        still = actions.new_zeros(steps, 1, self._config.state_width)
+        hs, ss, _ = model.rssm.filter(actions[:, None], features[:, None], still)
+        seen = torch.cat([hs, ss], -1)[:, 0]
+        predicted, last = seen.clone(), min(context, steps) - 1
+        h, s = hs[last], ss[last]
+        for step in range(context, steps):
+            h, s = model.rssm.imagine(h, s, actions[step, None], None)
+            predicted[step] = torch.cat([h, s], -1)[0]
+        return [model.decoder.pictures(latent) for latent in (seen, predicted)]
+
+    def _plan(
+        self, inputs: Inputs, h: Tensor, s: Tensor, previous: Tensor | None, noise: Tensors
+    ) -> Tensor:
+        """The mean of the last elites, [envs, horizon, actions]."""
+        config, model, refine = self._config, self.model, self._refine[self._terminates]
+        legal = None if inputs.legal is None else inputs.legal[:, None]
+        used = None if self._used is None else self._used[inputs.obs[TASK][:, -1:].long()]
+        start = planner.Start(h[:, None], s[:, None], legal, used)
+        if previous is None:
+            mean = torch.zeros_like(noise["candidates"][0, :, :, :1])
+        else:
+            mean = planning.carried_over(previous, inputs.is_first)
+        std = planning.with_floor(model.branches, torch.ones_like(mean), 1.0)
+        for index in range(config.iterations):
+            drawn = {name: noise[name][index] for name in noise.keys() & {"candidates", "states"}}
+            mean, std = refine(model, start, mean, std, drawn, config, self._terminates)
+        return mean[:, :, 0].transpose(0, 1).clone()

@@ -1,0 +1,82 @@
+"""One PlaNet update: the whole model, then the target value."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from planfleet.algorithms.compiling import begin_step, compiled
+from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.algorithms.planet.config import PlaNet
+from planfleet.algorithms.planet.losses import model_loss
+from planfleet.algorithms.planet.model import WorldModel
+from planfleet.common.protocols import Batch, Compute, Tensors
+from planfleet.common.specs import TaskSpec
+from planfleet.common.tensors import copy_into, restore_generator, under
+
+
+class PlaNetUpdater:
+    def __init__(self, config: PlaNet, spec: TaskSpec, compute: Compute, seed: int) -> None:
+        self._config, self._dithered = config, list(spec.images) if config.bit_depth else []
+        self._generator = torch.Generator(compute.device).manual_seed(seed)
+        with torch.device(compute.device):
+            self.model = WorldModel(config, spec)
+        self.model.initialize(self._generator)
+        self.target_value = copy.deepcopy(self.model.value)
+        self._saved = nn.ModuleDict({"model": self.model})
+        if self.target_value is not None:
+            self._saved["target_value"] = self.target_value.requires_grad_(False)
+        self._terminates = False
+        groups = [(dict(self.model.named_parameters()), config.lr)]
+        self._adam = ClippedAdam(groups, eps=1e-4, max_norm=config.max_grad_norm)
+        # The first termination adds a loss, and so changes the graph.
+        self._loss = {flag: compiled(model_loss, compute) for flag in (False, True)}
+
+    def update(self, batch: Batch) -> Tensors:
+        steps, windows = batch.reward.shape
+        draw: dict[str, Any] = {"generator": self._generator, "device": batch.reward.device}
+        noise = torch.randn(steps + 1, windows, self._config.state_width, **draw)
+        dither = {name: torch.rand(batch.obs[name].shape, **draw) for name in self._dithered}
+        return self.update_with(batch, noise, dither)
+
+    def update_with(self, batch: Batch, noise: Tensor, dither: Tensors) -> Tensors:
+        """The update that the given noise determines."""
+        begin_step()
+        config, model, target = self._config, self.model, self.target_value
+        self._terminates |= batch.task_terminates  # A head that came trained stays in training.
+        model.task_terminates.fill_(self._terminates)
+        batch = batch._replace(task_terminates=self._terminates)
+
+        loss, terms = self._loss[self._terminates](model, target, batch, noise, dither, config)
+        metrics = {f"loss/{name}": term.clone() for name, term in terms.items()}
+        metrics["loss/model"] = loss.detach().clone()
+        metrics["learner/model_grad_norm"] = self._adam.minimize(loss)
+        if target is not None and model.value is not None:
+            with torch.no_grad():
+                torch._foreach_lerp_(
+                    [*target.parameters()], [*model.value.parameters()], config.tau
+                )
+        return metrics
+
+    def weights(self) -> Tensors:
+        return self.model.state_dict()
+
+    def load_weights(self, weights: Tensors) -> None:
+        copy_into(self.model.state_dict(), weights)
+        if self.target_value is not None:
+            self.target_value.load_state_dict(under("value.", weights))
+        self._terminates = bool(self.model.task_terminates)
+
+    def state(self) -> Tensors:
+        return {
+            **self._saved.state_dict(prefix="networks/"),
+            **{f"adam/{key}": value for key, value in self._adam.state().items()},
+            "generator": self._generator.get_state(),
+        }
+
+    def load_state(self, state: Tensors) -> None:
+        self._saved.load_state_dict(under("networks/", state))
+        self._terminates = bool(self.model.task_terminates)
+        self._adam.load_state(under("adam/", state))
+        restore_generator(self._generator, state["generator"])

@@ -1,0 +1,1 @@
+"""Changes to replay's batches, made on the learner's device before any algorithm sees them."""
