@@ -25,6 +25,10 @@ SPEC = TaskSpec(
     episode_steps=500,
 )
 """walker-walk's sizes."""
+_IMAGE = ObsSpec(
+    kind="image", shape=(64, 64, 3), dtype="uint8", low=(0,), high=(255,), channels_last=True
+)
+PICTURES = SPEC.model_copy(update={"obs": {"state": _IMAGE}})
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 REDUCED = "bfloat16" if DEVICE == "cuda" else "int8"
 _WARM_UP_CALLS = 3
@@ -34,29 +38,35 @@ def settings(words: Sequence[str]) -> RunConfig:
     return resolve(from_command_line(words), DEVICE == "cuda", SPEC)
 
 
-def random_batch(config: RunConfig) -> Batch:
-    steps, windows = config.method.horizon, config.method.batch_size
+def random_obs(spec: TaskSpec, *leading: int) -> torch.Tensor:
+    size = (*leading, *spec.obs["state"].shape)
+    return torch.randint(256, size, dtype=torch.uint8) if spec.images else torch.randn(size)
+
+
+def random_batch(config: RunConfig, spec: TaskSpec = SPEC) -> Batch:
+    needs = config.method.data_needs(spec)
+    steps, windows = needs.window_steps, needs.batch_size
     with torch.device(DEVICE):
         mask = torch.ones(steps, windows, dtype=torch.bool)
-        obs = {"state": torch.randn(steps + 1, windows, 1, OBS)}
+        obs = {"state": random_obs(spec, steps + 1, windows, 1)}
         action, reward = 2 * torch.rand(steps, windows, ACTIONS) - 1, torch.rand(steps, windows)
     return Batch(obs, action, reward, ~mask, mask, {}, False)
 
 
-def update(config: RunConfig) -> Call:
-    updater = config.method.make_updater(SPEC, Compute(DEVICE, bool(config.compile)), seed=0)
-    batch = random_batch(config)
+def update(config: RunConfig, spec: TaskSpec = SPEC) -> Call:
+    updater = config.method.make_updater(spec, Compute(DEVICE, bool(config.compile)), seed=0)
+    batch = random_batch(config, spec)
     return warmed(lambda: updater.update(batch))
 
 
-def plan(config: RunConfig, envs: int, precision: str = "float32") -> Call:
+def plan(config: RunConfig, envs: int, precision: str = "float32", spec: TaskSpec = SPEC) -> Call:
     """All that an actor does between observations and actions, the drawing of noise included."""
-    updater = config.method.make_updater(SPEC, Compute(DEVICE), seed=0)
-    updater.update(random_batch(config))  # Before it, all candidates have one score.
+    updater = config.method.make_updater(spec, Compute(DEVICE), seed=0)
+    updater.update(random_batch(config, spec))  # Before it, all candidates have one score.
     compute = Compute(DEVICE, bool(config.compile), precision)
-    controller = Controller(config.method, SPEC, envs, compute)
+    controller = Controller(config.method, spec, envs, compute)
     controller.load(Weights(1, to_arrays(updater.weights())))
-    obs = {"state": np.random.default_rng(0).standard_normal((envs, OBS), np.float32)}
+    obs = {"state": random_obs(spec, envs).numpy()}
     return warmed(lambda: controller.act(obs, np.zeros(envs, bool), explore=True))
 
 

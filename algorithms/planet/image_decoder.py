@@ -2,21 +2,34 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from planfleet.algorithms.images import Convolution
-from planfleet.algorithms.planet.dense import Dense
+from planfleet.algorithms.planet.dense import Dense, Layers
 from planfleet.algorithms.planet.patch_error import PatchError
 from planfleet.common.specs import ObsSpec
 
+_BACKGROUND_BATCHES = 1000
+"""The background is the mean of about this many of the latest."""
+
+
+class Design(NamedTuple):
+    layers: Sequence[Convolution]
+    """Transposed convolutions, each with the channels that it takes."""
+    hidden: Sequence[int] = ()
+    """Dense layers before them. Without any, the one that leads to them has no ReLU."""
+    background: bool = False
+    """Predict the difference from the mean image, so that a small decoder is spent on what moves."""
+
+
 DESIGNS = {
-    "published": [Convolution(*own, 2) for own in [(1024, 5), (128, 5), (64, 6), (32, 6)]],
-    "light": [Convolution(64, 2, 2), Convolution(32, 8, 8)],
+    "published": Design([Convolution(*own, 2) for own in [(1024, 5), (128, 5), (64, 6), (32, 6)]]),
+    "light": Design([Convolution(64, 2, 2), Convolution(32, 8, 8)], [128], background=True),
 }
-"""Transposed convolutions, each with the channels that it takes."""
 
 
 class _Enlarge(nn.Module):
@@ -46,19 +59,31 @@ class ImageDecoder(nn.Module):
     An image under 64 × 64 leaves out the first layers, once they would start from under one pixel.
     """
 
-    def __init__(self, inputs: int, part: ObsSpec, design: Sequence[Convolution]) -> None:
+    background: Tensor | None
+    batches: Tensor
+
+    def __init__(self, inputs: int, part: ObsSpec, design: Design) -> None:
         super().__init__()
         self._part, sides, self._layers = part, part.sides, list[_Enlarge]()
         channels = part.size // math.prod(sides)
-        for layer in reversed(design):
+        for layer in reversed(design.layers):
             if max(sides) > 1:
                 self._layers.insert(0, _Enlarge(layer, channels))
                 sides = tuple(max(-((layer.kernel - s) // layer.stride), 0) + 1 for s in sides)
                 channels = layer.channels
-        self._start, last = (*sides, channels), design[-1]
-        self.entry, self.layers = Dense(inputs, math.prod(self._start)), nn.ModuleList(self._layers)
-        self._in_patches = last.kernel == last.stride
-        self.fits_patches = self._in_patches and not any(s % last.kernel for s in part.sides)
+        self._start, last = (*sides, channels), design.layers[-1]
+        self.entry = Layers(inputs, *design.hidden, math.prod(self._start))
+        self.layers = nn.ModuleList(self._layers)
+        self.register_buffer("background", torch.zeros(part.shape) if design.background else None)
+        self.register_buffer("batches", torch.zeros(()))
+        in_patches = last.kernel == last.stride and not any(s % last.kernel for s in part.sides)
+        self.fits_patches = in_patches and design.background
+
+    def note(self, images: Tensor) -> None:
+        """Moves the background towards the mean of images [count, *shape] in [-0.5, 0.5]."""
+        if self.background is not None:
+            weight = 1 / self.batches.add_(1).clamp_(max=_BACKGROUND_BATCHES)
+            self.background.lerp_(images.mean(0), weight)
 
     def forward(self, latent: Tensor) -> Tensor:
         """[..., *shape], about within [-0.5, 0.5]."""
@@ -68,24 +93,32 @@ class ImageDecoder(nn.Module):
             x = x.unflatten(-1, (-1, part.shape[-1])).movedim(-2, 1)
         else:
             x = x.movedim(-1, 1)
-        return x.reshape(*latent.shape[:-1], *part.shape)
+        x = x.reshape(*latent.shape[:-1], *part.shape)
+        return x if self.background is None else x + self.background
 
     def patch_error(self, latent: Tensor, pixels: Tensor, share: Tensor) -> Tensor:
         """Σ share × half the squared error against raw `pixels`. It needs `fits_patches`."""
+        assert self.background is not None
         part, last = self._part, self._layers[-1]
-        count, kernel, scale = share.numel(), last.kernel, 1 / (part.high[0] - part.low[0])
-        depth = part.shape[-1] if part.channels_last else 1
+        kernel, scale = last.kernel, 1 / (part.high[0] - part.low[0])
         down, across = (side // kernel for side in part.sides)
-        grid = pixels.reshape(count, -1, down, kernel, across, kernel, depth)
-        target = grid.permute(0, 2, 4, 3, 5, 1, 6).reshape(count, down * across, -1)
-        x = self._before_last(latent)[:, :down, :across].flatten(1, 2)
-        bias = last.bias.repeat(kernel**2) + (0.5 + scale * part.low[0])
-        return PatchError.apply(x, last.patches.weight, bias, target, scale, share.flatten())
+        depth = part.shape[-1] if part.channels_last else 1
+
+        def as_patches(images: Tensor, count: int) -> Tensor:
+            grid = images.reshape(count, -1, down, kernel, across, kernel, depth)
+            return grid.permute(0, 2, 4, 3, 5, 1, 6).reshape(count, down * across, -1)
+
+        return PatchError.apply(
+            self._before_last(latent)[:, :down, :across].flatten(1, 2),
+            last.patches.weight,
+            last.bias.repeat(kernel**2),
+            as_patches(self.background + (0.5 + scale * part.low[0]), 1),
+            *(as_patches(pixels, share.numel()), scale, share.flatten()),
+        )
 
     def _before_last(self, latent: Tensor) -> Tensor:
-        """The published dense layer has no ReLU."""
         x = self.entry(latent).view(-1, *self._start)
-        x = x.relu() if self._in_patches else x
+        x = x.relu() if len(self.entry.layers) > 1 else x
         for layer in self._layers[:-1]:
             x = layer(x).relu()
         return x

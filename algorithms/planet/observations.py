@@ -80,6 +80,12 @@ class Decoder(nn.Module):
         self._vectors = Vectors(spec.model_copy(update={"frame_stack": 1}))
         self.vector = Layers(inputs, *hidden, self._vectors.width) if self._vectors.width else None
 
+    def note(self, obs: Tensors) -> None:
+        """Shows the image decoders each window's first frame, for their backgrounds."""
+        for (name, part), net in zip(self._images.items(), self.images, strict=True):
+            if isinstance(net, ImageDecoder):
+                net.note(as_shares(obs[name][0, :, -1], part, None, None) - 0.5)
+
     def errors(self, latent: Tensor, obs: Tensors, dither: Tensors, share: Tensor) -> Tensors:
         """Σ `share` [time, windows] × half the squared error, of `image` and of `vector` parts."""
 

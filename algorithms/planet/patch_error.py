@@ -13,9 +13,10 @@ _CACHED_VALUES = 2**17
 
 
 class PatchError(torch.autograd.Function):
-    """Σ share × ½(x·weightᵀ + bias - scale × target)².
+    """Σ share × ½(x·weightᵀ + bias + base - scale × target)².
 
-    `x` is [images, patches, in], `target` is [images, patches, out], and `share` is [images].
+    `x` is [images, patches, in], `target` is [images, patches, out], as is `base` for one image, and
+    `share` is [images].
     """
 
     @staticmethod
@@ -24,6 +25,7 @@ class PatchError(torch.autograd.Function):
         x: Tensor,
         weight: Tensor,
         bias: Tensor,
+        base: Tensor,
         target: Tensor,
         scale: float,
         share: Tensor,
@@ -34,10 +36,11 @@ class PatchError(torch.autograd.Function):
         both = torch.cat([weight, bias[:, None]], 1)
         total, d_x, d_both = x.new_zeros(()), x.new_empty(x.shape), torch.zeros_like(both)
         count = _CACHED_VALUES // target[0].numel() + 1
-        pieces = (each.split(count) for each in (inputs, target, -scale * root, d_x))
-        for some, wanted, factor, d_some in zip(*pieces, strict=True):
+        pieces = (each.split(count) for each in (inputs, target, root, d_x))
+        for some, wanted, own_root, d_some in zip(*pieces, strict=True):
             rows = some.flatten(0, 1)
-            gap = wanted.to(x.dtype, copy=True).mul_(factor).flatten(0, 1).addmm_(rows, both.T)
+            gap = torch.add(base, wanted.to(x.dtype), alpha=-scale).mul_(own_root)
+            gap = gap.flatten(0, 1).addmm_(rows, both.T)
             total += gap.view(-1).dot(gap.view(-1))
             d_both.addmm_(gap.T, rows)
             torch.mm(gap, weight, out=d_some.flatten(0, 1))
@@ -46,4 +49,4 @@ class PatchError(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return *(grad * own for own in ctx.grads), None, None, None
+        return *(grad * own for own in ctx.grads), None, None, None, None

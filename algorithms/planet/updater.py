@@ -48,6 +48,7 @@ class PlaNetUpdater:
         model.task_terminates.fill_(self._terminates)
         batch = batch._replace(task_terminates=self._terminates)
 
+        model.decoder.note(batch.obs)
         loss, terms = self._loss[self._terminates](model, target, batch, noise, dither, config)
         metrics = {f"loss/{name}": term.clone() for name, term in terms.items()}
         metrics["loss/model"] = loss.detach().clone()

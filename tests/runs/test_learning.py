@@ -42,6 +42,19 @@ def test_images_and_choices_are_learned_with_no_illegal_action(task, goal, setti
     assert run.summary["dropped_steps"] == 0
 
 
+@pytest.mark.parametrize(
+    ("task", "goal", "env"),
+    [
+        ("examples.hidden_pendulum:make", -300, {}),
+        ("examples.brake:Brake", 17, {}),
+        ("cartpole-balance", 600, {"obs": "pixels", "action_repeat": 8}),
+    ],
+)
+def test_planet_solves_what_one_observation_does_not_show(task, goal, env):
+    run = planfleet.train(algorithm="planet", task=task, env=env, stop_at_return=goal, seed=1)
+    assert run.summary["eval_return"] >= goal
+
+
 def test_one_model_learns_three_tasks_of_two_sizes():
     goals = {"walker-stand": 825, "walker-walk": 780, "cartpole-swingup": 700}
     run = planfleet.train(task=[*goals], steps=90_000, seed=1)

@@ -99,6 +99,7 @@ def test_any_image_has_the_same_loss_and_gradients_with_the_kernels(
     updater, generator = config.make_updater(spec, Compute(), 0), torch.Generator().manual_seed(0)
     model, noise = updater.model, torch.randn(4, 3, 5, generator=generator)
     dither = {"state": torch.rand(batch.obs["state"].shape, generator=generator)}
+    model.decoder.note(batch.obs)
     results = []
     for kernels in (False, True):
         run = fused(model_loss, Compute(compile=kernels))
