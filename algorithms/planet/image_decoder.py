@@ -23,7 +23,7 @@ class Design(NamedTuple):
     hidden: Sequence[int] = ()
     """Dense layers before them. Without any, the one that leads to them has no ReLU."""
     background: bool = False
-    """Predict the difference from the mean image, so that a small decoder is spent on what moves."""
+    """Predict the difference from the mean image, which spends a small decoder on what moves."""
 
 
 DESIGNS = {

@@ -15,7 +15,7 @@ _CACHED_VALUES = 2**17
 class PatchError(torch.autograd.Function):
     """Σ share × ½(x·weightᵀ + bias + base - scale × target)².
 
-    `x` is [images, patches, in], `target` is [images, patches, out], as is `base` for one image, and
+    `x` is [images, patches, in], `target` is [images, patches, out], as is `base` for one image.
     `share` is [images].
     """
 
