@@ -38,7 +38,8 @@ def inspect_task(task: Task) -> TaskSpec:
         )
     try:
         spec = _Trial(env, task).run()
-        declared = _attribute(env, symmetries.ATTRIBUTE) or symmetries.BUILT_IN.get(task.name)
+        declared = _attribute(env, symmetries.ATTRIBUTE)
+        declared = symmetries.BUILT_IN.get(task.name) if declared is None else declared
         spec = spec.model_copy(update={"symmetry": symmetries.read_symmetry(declared, spec)})
         if spec.masked and task.config.action_repeat > 1:
             raise InputError("env.action_repeat would repeat an action that its mask then forbids.")

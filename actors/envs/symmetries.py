@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from planfleet.common.errors import InputError
-from planfleet.common.specs import STATE, Factors, Symmetry, TaskSpec
+from planfleet.common.specs import STATE, Factors, ObsSpec, Symmetry, TaskSpec
 
 ATTRIBUTE = "mirror_symmetry"
 
@@ -35,7 +35,31 @@ def read_symmetry(declared: Any, spec: TaskSpec) -> Symmetry | None:
             if name not in given:
                 raise InputError(f"its {ATTRIBUTE} has no entry for {name}. 1 leaves it as it is.")
             obs[name] = _factors(given[name], part.size, name)
-    return Symmetry(obs=obs, action=_factors(declared["action"], spec.action.width, "the action"))
+            if part.kind != "box" and not _stays_within(_matrix(obs[name]), part):
+                raise InputError(f"its {ATTRIBUTE} takes {name} outside its space.")
+    action = _factors(declared["action"], spec.action.width, "the action")
+    if not _permutes(_matrix(action), first=spec.action.continuous):
+        raise InputError(
+            f"its {ATTRIBUTE} may only reorder the action's discrete choices, as "
+            "[[0, 1], [1, 0]] does for two."
+        )
+    return Symmetry(obs=obs, action=action)
+
+
+def _matrix(factors: Factors) -> np.ndarray:
+    return np.diag(values) if (values := np.array(factors)).ndim == 1 else values
+
+
+def _stays_within(matrix: np.ndarray, part: ObsSpec) -> bool:
+    low, high = np.array(part.low or 0), np.array(part.high or 1)
+    ends = np.stack([matrix * low, matrix * high])
+    inside = (ends.min(0).sum(1) >= low) & (ends.max(0).sum(1) <= high)
+    return bool(inside.all() and (matrix == matrix.round()).all())
+
+
+def _permutes(matrix: np.ndarray, first: int) -> bool:
+    """Whether its rows from `first` on are the identity's, in any order."""
+    return sorted(matrix[first:].tolist()) == sorted(np.eye(len(matrix))[first:].tolist())
 
 
 def _factors(given: Any, size: int, name: str) -> Factors:

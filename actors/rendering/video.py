@@ -47,12 +47,10 @@ class Film:
 
 def comparison(spec: TaskSpec, versions: Sequence[Arrays]) -> bytes:
     """A GIF of several versions of the same images [steps, ...], side by side."""
+    columns = [(part, own[name]) for name, part in spec.images.items() for own in versions]
     frames = [
-        _side_by_side(
-            [_as_rgb(p, own[name][step]) for name, p in parts.items() for own in versions]
-        )
-        for parts in [spec.images]
-        for step in range(len(versions[0][next(iter(parts))]))
+        _side_by_side([_as_rgb(part, images[step]) for part, images in columns])
+        for step in range(len(columns[0][1]))
     ]
     return gif(frames, max(spec.step_seconds or 0, _SLOW_SECONDS))
 

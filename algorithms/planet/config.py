@@ -5,11 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from planfleet.algorithms.planner_settings import check_order, kept_shares
+from planfleet.algorithms.setting_rules import check_light_batch, check_order, kept_shares
 from planfleet.common.protocols import Algorithm, Compute, DataNeeds, Policy, Updater
 from planfleet.common.specs import TaskSpec
 
 _VALUE_KEYS = ("value_weight", "value_trains_model", "discount", "tau")
+_LEAST_SIDE = 32
 _ONE_FRAME = {"env.frame_stack": 1}
 
 
@@ -69,7 +70,7 @@ class PlaNet(Algorithm):
     convolutions: Literal["published", "light"] = "published"
     """Of each image's encoder and decoder."""
     bit_depth: Annotated[int, Field(ge=1, le=8)] | None = 5
-    """Images keep this many bits, with noise in place of the rest. `null`: as they are."""
+    """Bits that images of 32 × 32 or more keep, with noise in place of the rest. `null`: all."""
 
     window_steps: PositiveInt = 49
     """Steps in a training window, which has one more observation."""
@@ -123,7 +124,19 @@ class PlaNet(Algorithm):
     @model_validator(mode="after")
     def _check_planner(self) -> Self:
         check_order(self, "planet", [("elites", "candidates")])
+        if self.value and self.window_steps < 2:
+            raise ValueError(
+                "planet.value needs planet.window_steps of 2 or more, for a next action"
+            )
         return self
+
+    def reduced_images(self, spec: TaskSpec) -> dict[str, int]:
+        """The bits that they keep, by name. A small one is likely a grid of codes: it keeps all."""
+        bits, images = self.bit_depth, spec.images.items()
+        return {name: bits for name, part in images if bits and min(part.sides) >= _LEAST_SIDE}
+
+    def check_task(self, spec: TaskSpec) -> None:
+        check_light_batch(self, "planet", spec)
 
     def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
         return {"warmup_steps": 5 * (spec.episode_steps or 200)}

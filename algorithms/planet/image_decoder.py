@@ -17,7 +17,7 @@ _BACKGROUND_BATCHES = 1000
 """The background is the mean of about this many of the latest."""
 
 
-class Design(NamedTuple):
+class DecoderDesign(NamedTuple):
     layers: Sequence[Convolution]
     """Transposed convolutions, each with the channels that it takes."""
     hidden: Sequence[int] = ()
@@ -27,8 +27,10 @@ class Design(NamedTuple):
 
 
 DESIGNS = {
-    "published": Design([Convolution(*own, 2) for own in [(1024, 5), (128, 5), (64, 6), (32, 6)]]),
-    "light": Design([Convolution(64, 2, 2), Convolution(32, 8, 8)], [128], background=True),
+    "published": DecoderDesign(
+        [Convolution(*own, 2) for own in [(1024, 5), (128, 5), (64, 6), (32, 6)]]
+    ),
+    "light": DecoderDesign([Convolution(64, 2, 2), Convolution(32, 8, 8)], [128], background=True),
 }
 
 
@@ -62,7 +64,7 @@ class ImageDecoder(nn.Module):
     background: Tensor | None
     batches: Tensor
 
-    def __init__(self, inputs: int, part: ObsSpec, design: Design) -> None:
+    def __init__(self, inputs: int, part: ObsSpec, design: DecoderDesign) -> None:
         super().__init__()
         self._part, sides, self._layers = part, part.sides, list[_Enlarge]()
         channels = part.size // math.prod(sides)
@@ -83,7 +85,8 @@ class ImageDecoder(nn.Module):
         """Moves the background towards the mean of images [count, *shape] in [-0.5, 0.5]."""
         if self.background is not None:
             weight = 1 / self.batches.add_(1).clamp_(max=_BACKGROUND_BATCHES)
-            self.background.lerp_(images.mean(0), weight)
+            mean = images.mean(0)
+            self.background.lerp_(torch.where(mean.isfinite(), mean, self.background), weight)
 
     def forward(self, latent: Tensor) -> Tensor:
         """[..., *shape], about within [-0.5, 0.5]."""

@@ -40,7 +40,7 @@ def model_loss(
         terms["value"] = _mean(error.square(), known)
 
     weighted = [getattr(config, f"{name}_weight") * term for name, term in terms.items()]
-    terms["kl"] = _mean(divergence, real)
+    terms["kl"] = _mean(divergence, real)  # For the log, also where it is free.
     return torch.stack(weighted).sum(), {name: term.detach() for name, term in terms.items()}
 
 

@@ -42,7 +42,7 @@ class WorldModel(nn.Module):
                 layer.initialize(generator)
 
     def approximate(self, name: str) -> None:
-        """Of the layers that take a whole belief, which are most of a plan's arithmetic."""
+        """Of the recurrent gates, which are most of a plan's arithmetic."""
         rssm = self.rssm
         for layer in (rssm.gates_of_input, rssm.gates_of_belief):
             layer.approximation = precision.approximation(layer.weight, name)

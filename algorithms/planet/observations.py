@@ -39,13 +39,15 @@ def as_pixels(shares: Tensor, part: ObsSpec, bits: int | None) -> Tensor:
 class Encoder(nn.Module):
     def __init__(self, config: PlaNet, spec: TaskSpec) -> None:
         super().__init__()
-        self._images, self._bits = spec.images, config.bit_depth
+        self._images, self._bits = spec.images, config.reduced_images(spec)
         design, hidden = _ENCODERS[config.convolutions], config.hidden_width
         self._rectified = not design.contrast
-        unit = {"low": (0,), "high": (1,)} if self._bits else {}
+        unit = {"low": (0,), "high": (1,)}
         nets = [
-            ConvNet(part.model_copy(update=unit), spec.frame_stack, design)
-            for part in spec.images.values()
+            ConvNet(
+                part.model_copy(update=unit if name in self._bits else {}), spec.frame_stack, design
+            )
+            for name, part in spec.images.items()
         ]
         self.images, self._vectors = nn.ModuleList(nets), Vectors(spec)
         self.vector = Layers(self._vectors.width, *[hidden] * 3) if self._vectors.width else None
@@ -55,9 +57,8 @@ class Encoder(nn.Module):
         """[..., frames, *shape] each, to [..., width]. `dither` is `as_shares`'s noise."""
         features = []
         for (name, part), net in zip(self._images.items(), self.images, strict=True):
-            given = (
-                as_shares(obs[name], part, self._bits, dither[name]) if self._bits else obs[name]
-            )
+            bits = self._bits.get(name)
+            given = as_shares(obs[name], part, bits, dither[name]) if bits else obs[name]
             features.append(net(given).relu() if self._rectified and net.layers else net(given))
         if self.vector is not None:
             features.append(self.vector(self._vectors(obs)))
@@ -70,7 +71,7 @@ class Decoder(nn.Module):
     def __init__(self, config: PlaNet, spec: TaskSpec) -> None:
         super().__init__()
         inputs, hidden = config.belief_width + config.state_width, [config.hidden_width] * 2
-        self._images, self._bits = spec.images, config.bit_depth
+        self._images, self._bits = spec.images, config.reduced_images(spec)
         self.images = nn.ModuleList(
             ImageDecoder(inputs, part, DESIGNS[config.convolutions])
             if math.prod(part.sides) > MAX_FLAT_PIXELS
@@ -94,16 +95,12 @@ class Decoder(nn.Module):
 
         images = []
         for (name, part), net in zip(self._images.items(), self.images, strict=True):
-            pixels, noise = obs[name][:, :, -1], dither[name][:, :, -1] if self._bits else None
-            if (
-                rows.in_use()
-                and not self._bits
-                and isinstance(net, ImageDecoder)
-                and net.fits_patches
-            ):
+            pixels, bits = obs[name][:, :, -1], self._bits.get(name)
+            if rows.in_use() and not bits and isinstance(net, ImageDecoder) and net.fits_patches:
                 images.append(net.patch_error(latent, pixels, share))
             else:
-                images.append(error(net(latent), as_shares(pixels, part, self._bits, noise) - 0.5))
+                noise = dither[name][:, :, -1] if bits else None
+                images.append(error(net(latent), as_shares(pixels, part, bits, noise) - 0.5))
         errors = {"image": torch.stack(images).sum()} if images else {}
         if self.vector is not None:
             newest = self._vectors({name: stacks[:, :, -1:] for name, stacks in obs.items()})
@@ -113,6 +110,6 @@ class Decoder(nn.Module):
     def pictures(self, latent: Tensor) -> Tensors:
         """The images, in the environment's own range."""
         return {
-            name: as_pixels(net(latent) + 0.5, part, self._bits)
+            name: as_pixels(net(latent) + 0.5, part, self._bits.get(name))
             for (name, part), net in zip(self._images.items(), self.images, strict=True)
         }

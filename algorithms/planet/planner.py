@@ -43,7 +43,7 @@ def score(
     latent, discount = torch.cat([h, s], -1), config.discount if config.value else 1.0
     total = torch.zeros_like(h[:, :1])
     weight: Tensor | float = 1.0
-    for step in range(config.horizon - config.value):
+    for step in range(config.horizon - 1 if config.value else config.horizon):
         h, s = model.rssm.imagine(h, s, actions[step], None if noise is None else noise[step])
         latent = torch.cat([h, s], -1)
         total = total + weight * model.reward(latent)

@@ -24,7 +24,7 @@ class PlaNetPolicy:
         precision.check(compute)
         with torch.device(compute.device):
             self.model = WorldModel(config, spec).requires_grad_(False).eval()
-        self._dithered = spec.images if config.bit_depth else {}
+        self._dithered = {name: spec.obs[name] for name in config.reduced_images(spec)}
         used = used_actions(spec)
         self._used = None if used is None else to_tensor(used, compute.device).float()
         self._terminates = False

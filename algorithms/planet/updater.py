@@ -18,7 +18,7 @@ from planfleet.common.tensors import copy_into, restore_generator, under
 
 class PlaNetUpdater:
     def __init__(self, config: PlaNet, spec: TaskSpec, compute: Compute, seed: int) -> None:
-        self._config, self._dithered = config, list(spec.images) if config.bit_depth else []
+        self._config, self._dithered = config, list(config.reduced_images(spec))
         self._generator = torch.Generator(compute.device).manual_seed(seed)
         with torch.device(compute.device):
             self.model = WorldModel(config, spec)

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from planfleet.algorithms.planner_settings import check_order, kept_shares
+from planfleet.algorithms.setting_rules import check_light_batch, check_order, kept_shares
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, Compute, DataNeeds, Policy, Updater
 from planfleet.common.settings import DERIVED
@@ -181,6 +181,7 @@ class TDMPC2(Algorithm):
         return given if isinstance(given, list) else [given] * (len(spec.tasks) or 1)
 
     def check_task(self, spec: TaskSpec) -> None:
+        check_light_batch(self, "tdmpc2", spec)
         if len(self.discounts(spec)) != (count := len(spec.tasks) or 1):
             raise InputError(
                 f"tdmpc2.discount={self.discount} must be one number, or a list with as many as "
@@ -202,11 +203,6 @@ class TDMPC2(Algorithm):
         return {} if self.plan else {f"tdmpc2.{key}": "tdmpc2.plan=false" for key in _PLANNER_KEYS}
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
-        if spec.images and self.convolutions == "light" and self.batch_size == 1:
-            raise InputError(
-                "tdmpc2.batch_size=1 is too small for tdmpc2.convolutions=light, which compares "
-                "the images of a batch. Raise it."
-            )
         return DataNeeds(window_steps=self.horizon, batch_size=self.batch_size)
 
     def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:

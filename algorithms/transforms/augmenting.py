@@ -46,8 +46,9 @@ def _in_colour(change: Callable[[Tensor, Uniform], Tensor]) -> Augmentation:
         planes = stacks if len(part.shape) > 2 else stacks[..., None, :, :]
         axis = -1 if part.channels_last else -3
         shares = (planes.movedim(axis, -1).float() - low) / span
-        values = low + span * change(shares.flatten(2, -2), uniform).clamp(0, 1)
-        values = values if stacks.is_floating_point() else values.round()
+        values = low + span * change(shares.flatten(2, -2), uniform)
+        if not stacks.is_floating_point():  # The bounds of floats may be stand-ins for none.
+            values = values.round().clamp(low, low + span)
         return values.reshape(shares.shape).movedim(-1, axis).reshape(stacks.shape).to(stacks.dtype)
 
     return augment
@@ -92,11 +93,12 @@ def _moved(stacks: Tensor, part: ObsSpec, moves: Tensor) -> Tensor:
 
 def _box(part: ObsSpec, start: Tensor, end: Tensor) -> Tensor:
     """Whether each pixel is within its window's corners [2, windows]. It broadcasts to stacks."""
-    y, x = (
-        (places >= low[:, None]) & (places < high[:, None])
-        for side, low, high in zip(part.sides, start, end, strict=True)
-        for places in [torch.arange(side, device=start.device)]
-    )
+
+    def within(axis: int) -> Tensor:
+        places = torch.arange(part.sides[axis], device=start.device)
+        return (places >= start[axis, :, None]) & (places < end[axis, :, None])
+
+    y, x = within(0), within(1)
     after = [1] * part.channels_last
     before = [1] * (len(part.shape) - 1 - len(after))
     return (y[:, :, None] & x[:, None]).view(-1, *before, *part.sides, *after)

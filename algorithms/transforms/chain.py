@@ -11,6 +11,9 @@ from planfleet.algorithms.transforms.mirroring import Mirror
 from planfleet.common.protocols import Batch, Compute
 from planfleet.common.specs import TaskSpec
 
+_BARE_TYPES = (torch.uint16, torch.uint32, torch.uint64)
+"""torch can hold these, but not flip or fill them."""
+
 
 class Chain:
     """A `Transform`."""
@@ -30,6 +33,8 @@ class Chain:
             size = (count, batch.reward.shape[1])
             return torch.rand(size, generator=self._generator, device=self._device)
 
+        wide = {n: batch.obs[n].float() for n in self._images if batch.obs[n].dtype in _BARE_TYPES}
+        batch = batch._replace(obs=batch.obs | wide)
         if self._mirror is not None:
             batch = self._mirror(batch, uniform(1)[0] < 0.5)
         if not self._augmentations:

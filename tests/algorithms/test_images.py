@@ -129,4 +129,4 @@ def test_light_features_are_standardised_and_a_policy_gets_them_for_one_image_as
 
 def test_a_batch_of_one_image_cannot_be_standardised():
     with pytest.raises(InputError, match="batch_size=1"):
-        TDMPC2(convolutions="light", batch_size=1).data_needs(spec_for(image(64, 64)))
+        TDMPC2(convolutions="light", batch_size=1).check_task(spec_for(image(64, 64)))

@@ -85,6 +85,24 @@ def test_a_bad_declaration_is_refused(declared, message):
 
 
 @pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"obs": {"arm": 1, "gear": -1}}, "takes gear outside"), ({"action": -1}, "only reorder")],
+)
+def test_a_symmetry_that_makes_impossible_values_is_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        read_symmetry(DECLARED | changes, mixed_spec(3))
+
+
+def test_depth_images_keep_their_values():
+    spec, batch = picture_task((24, 24, 1), np.uint16, 0, 65535)
+    spec = spec.model_copy(update={"symmetry": read_symmetry({"action": -1}, spec)})
+    assert Chain(spec, True, list(AUGMENTATIONS), Compute())(batch, 0).seen()["state"].max() > 9000
+    spec, batch = picture_task((32, 32, 1), np.float32, 0, np.inf)
+    batch = batch._replace(obs={"state": torch.full_like(batch.obs["state"], 5)})
+    assert (Chain(spec, False, ["grey"], Compute())(batch, 0).seen()["state"] == 5).all()
+
+
+@pytest.mark.parametrize(
     ("replay", "message"),
     [({"symmetry": True}, "MountainCar-v0 has none"), ({"augment": "shift"}, "observes no image")],
 )

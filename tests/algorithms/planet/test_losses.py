@@ -111,6 +111,11 @@ def test_a_steady_reward_has_a_fixed_point_and_no_discount_of_1_is_taken(config)
         resolve(from_command_line(["algorithm=planet", "planet.discount=1"]))
 
 
+def test_a_value_head_is_refused_where_no_step_has_a_next_action():
+    with pytest.raises(InputError, match="window_steps of 2 or more"):
+        resolve(from_command_line(["algorithm=planet", "planet.window_steps=1"]))
+
+
 @pytest.mark.parametrize("shapes", [False, True])
 def test_the_value_trains_the_state_only_if_told_to(config, shapes):
     others = dict.fromkeys(["vector_weight", "reward_weight", "kl_weight"], 0.0)

@@ -54,6 +54,21 @@ def test_five_bits_and_noise_stand_for_a_pixel_and_give_it_back():
     assert as_pixels(shares, part, 5).round().tolist() == [0, 0, 8, 200, 248]
 
 
+def test_a_grid_of_codes_keeps_all_its_bits():
+    grid, picture = (picture_task((side, side, 3))[0] for side in (7, 32))
+    assert (PlaNet().reduced_images(grid), PlaNet().reduced_images(picture)) == ({}, {"state": 5})
+
+
+def test_a_batch_that_is_not_finite_is_skipped_and_leaves_no_trace(config):
+    spec, batch = picture_task((16, 16, 3), np.float32, 0, 1)
+    config = config.model_copy(update={"convolutions": "light"})
+    updater = config.make_updater(spec, Compute(compile=True), 0)
+    spoilt = batch._replace(obs={"state": torch.nan * batch.obs["state"]})
+    found = [updater.update(each)["loss/model"].isfinite() for each in (batch, spoilt, batch)]
+    assert found == [True, False, True]
+    assert all(tensor.isfinite().all() for tensor in updater.state().values())
+
+
 def test_the_divergence_is_that_of_two_gaussians_whose_spread_is_at_least_a_tenth():
     q, p = 3 * torch.randn(2, 7, 10, generator=torch.Generator().manual_seed(0))
     wanted = kl_divergence(*(Normal(*gaussians.moments(raw)) for raw in (q, p))).sum(-1)
@@ -87,7 +102,7 @@ def test_patches_side_by_side_are_a_transposed_convolution():
         (((3, 24, 40), np.float32, -1, 1), "light", None),
         (((2, 16, 16, 3),), "light", None),
         (((30, 21),), "light", None),
-        (((9, 9, 3),), "light", 3),
+        (((9, 9, 3),), "light", None),
         (((33, 70, 1),), "published", 5),
     ],
 )

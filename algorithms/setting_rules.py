@@ -1,9 +1,12 @@
-"""Rules for the settings of any planner. `group` is the name that its keys go under."""
+"""Rules for settings that algorithms share. `group` is the name that the keys go under."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import PositiveInt, TypeAdapter, ValidationError
+
+from planfleet.common.errors import InputError
+from planfleet.common.specs import TaskSpec
 
 
 def check_order(config: Any, group: str, pairs: Iterable[tuple[str, str]]) -> None:
@@ -24,3 +27,11 @@ def kept_shares(
     except ValidationError:
         return {}
     return {f"{group}.{key}": -(-getattr(config, key) * count // config.candidates) for key in keys}
+
+
+def check_light_batch(config: Any, group: str, spec: TaskSpec) -> None:
+    if spec.images and config.convolutions == "light" and config.batch_size == 1:
+        raise InputError(
+            f"{group}.batch_size=1 is too small for {group}.convolutions=light, which compares "
+            "the images of a batch. Raise it."
+        )
