@@ -1,6 +1,6 @@
 """Settings of the environments, the actors and the evaluator."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import (
     Field,
@@ -9,11 +9,10 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
 )
 
 from planfleet.common.protocols import Precision
-from planfleet.common.settings import DERIVED, Settings
+from planfleet.common.settings import DERIVED, Keys, Settings
 
 
 class EnvConfig(Settings):
@@ -29,8 +28,10 @@ class EnvConfig(Settings):
     """The height and width of that picture."""
     camera: int | str | None = None
     """The number or name of the MuJoCo camera that renders. By default the task's usual one."""
-    keys: Annotated[list[str], Field(min_length=1)] | None = None
+    keys: Keys = None
     """The parts of a nested observation to use, such as `[wrist, arm.joints]`. By default all."""
+    privileged_keys: Keys = None
+    """Parts that only a critic reads. They are used whether or not `keys` names them."""
     frame_stack: Annotated[PositiveInt, DERIVED] = 1
     """Latest observations that a policy sees. `auto`: the preset's, 3 if `obs` renders, or 1."""
     normalize: bool | Literal["fixed"] = False
@@ -45,15 +46,6 @@ class EnvConfig(Settings):
     """Clips the scaled rewards to within ± this."""
     subprocess: bool = False
     """Give each environment a process, for simulators that are slow or cannot share one."""
-
-    @field_validator("keys", mode="before")
-    @classmethod
-    def _read_keys(cls, value: Any) -> Any:
-        """`a,b` is a list too, and a tuple's parts have numbers for names."""
-        if isinstance(value, str):
-            return [key.strip() for key in value.split(",")]
-        value = [value] if isinstance(value, int | float) else value
-        return list(map(str, value)) if isinstance(value, list) else value
 
 
 class ActorsConfig(Settings):

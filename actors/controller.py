@@ -46,11 +46,13 @@ class Controller:
     def act(
         self, obs: Arrays, is_first: np.ndarray, explore: bool, noise: Tensors | None = None
     ) -> tuple[np.ndarray, Arrays]:
-        """Takes all of `spec.observed`. Returns the actions' stored form, and their extras."""
-        self._observe(obs, is_first)
-        device = self._device
+        """Returns the actions' stored form, and their extras.
+
+        It takes all of `spec.observed`, but needs privileged parts only to explore.
+        """
+        stacks, device = self._observe(obs, is_first), self._device
         self.inputs = inputs = Inputs(
-            obs=self.normalizer(to_tensors(self._frames, device)),
+            obs=self.normalizer(to_tensors(stacks, device)),
             is_first=to_tensor(is_first, device),
             previous_action=to_tensor(self._previous_action, device),
             legal=to_tensor(obs[MASK], device) if MASK in obs else None,
@@ -68,13 +70,15 @@ class Controller:
         self._observe(obs, is_first)
         return self._execute(rng.uniform(-1, 1, self._previous_action.shape), obs)
 
-    def _observe(self, obs: Arrays, is_first: np.ndarray) -> None:
-        """An episode's first observation fills its whole stack."""
-        for name, frames in self._frames.items():
+    def _observe(self, obs: Arrays, is_first: np.ndarray) -> Arrays:
+        """Returns the stacks. An episode's first observation fills a whole one."""
+        stacks = {name: frames for name, frames in self._frames.items() if name in obs}
+        for name, frames in stacks.items():
             frames[:, :-1] = frames[:, 1:]
             frames[:, -1] = obs[name]
             frames[is_first] = obs[name][is_first][:, None]
         self._previous_action[is_first] = 0
+        return stacks
 
     def _execute(self, action: np.ndarray, obs: Arrays) -> np.ndarray:
         """Whatever a policy asks for, a masked choice is never taken, and padding is zero."""

@@ -68,10 +68,10 @@ class RemoteActor(RemoteRole[ActorReport]):
         return self._permit.steps > 0
 
     def _refresh_weights(self) -> None:
-        """Goes on with the old weights while newer ones travel to this node."""
-        if self._newest != self._loaded and (
-            not self._loaded or ray.wait(self._newest, timeout=0)[0]
-        ):
+        """Goes on with the old weights while newer ones travel here, if its permit allows."""
+        version = self._actor.controller.version
+        too_old = version is None or version < self._permit.least_version
+        if self._newest != self._loaded and (too_old or ray.wait(self._newest, timeout=0)[0]):
             self._actor.controller.load(ray.get(self._newest[0]))
             self._loaded = self._newest
 

@@ -23,6 +23,7 @@ class Branches(nn.Module):
     """[choices]: one over the size of each choice's branch."""
     combinations: Tensor | None
     """[actions, choices]: every whole action as one-hot vectors, if there are few."""
+    _members: Tensor
     _by_branch: Tensor
     _padding: Tensor
     _branch_of: Tensor
@@ -30,13 +31,14 @@ class Branches(nn.Module):
 
     def __init__(self, counts: Sequence[int]) -> None:
         super().__init__()
-        self.choices = sum(counts)
+        self.choices, self.count = sum(counts), len(counts)
         starts = [0, *itertools.accumulate(counts)]
         spans = [range(start, end) for start, end in itertools.pairwise(starts)]
         ranks = range(max(counts))
         tables: dict[str, Any] = {
             "uniform": [1 / count for count in counts for _ in range(count)],
             "combinations": None,
+            "_members": [[float(c in span) for span in spans] for c in range(starts[-1])],
             "_by_branch": [[span[min(rank, len(span) - 1)] for rank in ranks] for span in spans],
             "_padding": [[rank >= count for rank in ranks] for count in counts],
             "_branch_of": [branch for branch, span in enumerate(spans) for _ in span],
@@ -56,7 +58,13 @@ class Branches(nn.Module):
 
     def log_probabilities(self, logits: Tensor, legal: Tensor | None) -> Tensor:
         logits = _masked(logits, legal)
+        if self.count == 1:
+            return logits.log_softmax(-1)
         return logits - self._grouped(logits).logsumexp(-1)[..., self._branch_of]
+
+    def totals(self, values: Tensor) -> Tensor:
+        """The sum over each branch's choices, [..., branches]."""
+        return values @ self._members
 
     def _grouped(self, scores: Tensor) -> Tensor:
         return scores[..., self._by_branch].masked_fill(self._padding, -math.inf)

@@ -1,10 +1,11 @@
-"""Adam with gradient clipping, whose state is a flat set of tensors.
+"""Adam with gradient clipping, whose state is a flat set of tensors, and target networks.
 
 It calls torch's fused kernel itself. `torch.optim` takes over a second to load, and for a small
 model spends longer around that kernel than in it.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +25,11 @@ class ClippedAdam:
         self._parameters = {name: p for group, _ in groups for name, p in group.items()}
         self._moments: dict[str, tuple[Tensor, ...]] = {}
 
-    def minimize(self, loss: Tensor) -> Tensor:
-        """One step, unless the loss or gradient is not finite. Returns the unclipped norm."""
+    def minimize(self, loss: Tensor, rate: float | Tensor = 1.0) -> Tensor:
+        """One step, unless the loss or gradient is not finite. Returns the unclipped norm.
+
+        `rate` multiplies the learning rates.
+        """
         found = torch.autograd.grad(loss, list(self._parameters.values()), allow_unused=True)
         pairs = zip(self._parameters, found, strict=True)
         grads = {name: grad.contiguous() for name, grad in pairs if grad is not None}
@@ -34,11 +38,12 @@ class ClippedAdam:
         excess = ((norm + 1e-6) / self._max_norm).clamp(min=1)
         skip = (~(norm + loss.detach()).isfinite()).float()
         for group, lr in self._groups:
-            self._step({name: grads[name] for name in group if name in grads}, lr, excess, skip)
+            own = {name: grads[name] for name in group if name in grads}
+            self._step(own, lr * rate, excess, skip)
         return norm
 
     @torch.no_grad()
-    def _step(self, grads: Tensors, lr: float, excess: Tensor, skip: Tensor) -> None:
+    def _step(self, grads: Tensors, lr: Any, excess: Tensor, skip: Tensor) -> None:
         for name, grad in grads.items():
             if name not in self._moments:
                 zeros = torch.zeros_like(grad)
@@ -75,3 +80,9 @@ class ClippedAdam:
             for name, p in self._parameters.items()
             if f"{name}/step" in state
         }
+
+
+@torch.no_grad()
+def follow(target: nn.Module, online: nn.Module, tau: float) -> None:
+    """Moves the target's parameters that share of the way."""
+    torch._foreach_lerp_([*target.parameters()], [*online.parameters()], tau)

@@ -53,6 +53,8 @@ class Permit(NamedTuple):
 
     steps: int
     random: bool
+    least_version: int = 0
+    """With older weights, it must first wait for the newest."""
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Bundle:
 
     `obs` has `frame_stack` more rows of time than the rest: each frame travels once, and the
     learner stacks them. Past an episode's end, `mask` is false and the last real row is repeated.
+    A rollout is one batch, of any number of windows.
     """
 
     obs: Arrays
@@ -71,6 +74,7 @@ class Bundle:
     extras: Arrays
     task_terminates: bool
     """Replay has seen a termination, in these windows or any others."""
+    progress: float = 0.0
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -97,3 +101,5 @@ class Cut:
     """By all steps so far. None in the warm-up, and without pacing."""
     task_terminates: bool
     rng: dict[str, Any]
+    rollouts: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """Where the latest begin, by the updates before each: a position, and the run's steps."""

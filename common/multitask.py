@@ -63,7 +63,8 @@ def _join_part(part: str, by_task: Mapping[str, ObsSpec]) -> ObsSpec:
                 "one model has one set. Try env.normalize=true."
             )
     dtype = np.result_type(*(own.dtype for own in by_task.values()))
-    return ObsSpec(shape=(max(own.size for own in by_task.values()),), dtype=dtype.name)
+    shape = (max(own.size for own in by_task.values()),)
+    return ObsSpec(shape=shape, dtype=dtype.name, privileged=usual.privileged)
 
 
 def _join_actions(by_task: Mapping[str, ActionSpec]) -> ActionSpec:

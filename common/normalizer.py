@@ -40,25 +40,26 @@ class Normalizer:
                     self._real[name] = to_tensor(real_values(spec, name), device).float()
 
     def __call__(self, obs: Tensors) -> Tensors:
-        scaled = {name: self._scale(obs[name], own) for name, own in self._statistics.items()}
-        masked = {name: scaled[name] * real[obs[TASK].long()] for name, real in self._real.items()}
-        return obs | scaled | masked
+        """Privileged parts may be missing."""
+        scaled = {n: self._scale(obs[n], own) for n, own in self._statistics.items() if n in obs}
+        for name in self._real.keys() & scaled.keys():
+            scaled[name] = scaled[name] * self._real[name][obs[TASK].long()]
+        return obs | scaled
 
-    def observe(self, obs: Tensors) -> None:
-        """Adds the newest frame of each window's first step to running statistics."""
+    def observe(self, obs: Tensors, mask: Tensor) -> None:
+        """Adds to running statistics the newest frames that `mask` [first steps, windows] marks."""
         if not self._running:
             return
+        newest = {name: stacks[: len(mask), :, -1] for name, stacks in obs.items()}
         for name, own in self._statistics.items():
-            samples = obs[name][0, :, -1].double()
+            samples = newest[name].flatten(0, 1).double()
+            real = mask.reshape(-1, *[1] * (samples.dim() - 1)).double()
             if self._real:
-                real = self._real[name][obs[TASK][0, :, -1].long()].double()
-                count = real.sum(0)
-                mean = (real * samples).sum(0) / count.clamp(min=1)
-                variance = (real * (samples - mean).square()).sum(0) / count.clamp(min=1)
-                share = count / own["count"].add_(count).clamp(min=1)
-            else:
-                variance, mean = torch.var_mean(samples, 0, correction=0)
-                share = len(samples) / own["count"].add_(len(samples))
+                real = real * self._real[name][newest[TASK].flatten().long()]
+            count = real.sum(0).reshape(own["count"].shape)
+            mean = (real * samples).sum(0) / count.clamp(min=1)
+            variance = (real * (samples - mean).square()).sum(0) / count.clamp(min=1)
+            share = count / own["count"].add_(count).clamp(min=1)
             shift = mean - own["mean"]
             own["mean"].add_(share * shift)
             own["variance"].lerp_(variance, share).add_(share * (1 - share) * shift.square())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -19,6 +19,10 @@ CompileMode = bool | Literal["auto"]
 Precision = Literal["float32", "bfloat16", "int8"]
 STORED = "_stored"
 """In a run with a data set, a batch has this extra: whether each step comes from that."""
+FIRST = "_first"
+"""With `DataNeeds.lead_steps`, this one [1, windows]: whether a window starts its episode."""
+FOLLOWED = "_followed"
+"""With `DataNeeds.rollouts`, this one [1, windows]: whether the next window goes on from it."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ class Batch(NamedTuple):
     """[time + 1, windows, choices], if the task masks its actions."""
     augmented: Tensors | None = None
     """With `replay.augment`, the images of `obs` as an encoder should see them."""
+    progress: float = 0.0
+    """The share of the run that is done, for schedules."""
 
     def seen(self) -> Tensors:
         """An encoder's input. `obs` stays clean, for what predicts it."""
@@ -133,9 +139,10 @@ class Updater(Protocol):
     """Learns from batches. It knows nothing of Ray, environments or replay."""
 
     def update(self, batch: Batch) -> Tensors:
-        """One update. Returns scalars by TensorBoard tag, left on the device.
+        """One update, which for a rollout is all its epochs. Returns scalars by TensorBoard tag.
 
-        If its loss is not finite, it must skip the step, and some scalar must not be finite.
+        They stay on the device. A step whose loss is not finite must be skipped, and some scalar
+        must then not be finite.
         """
 
     def weights(self) -> Tensors:
@@ -150,6 +157,14 @@ class Updater(Protocol):
     def load_state(self, state: Tensors) -> None: ...
 
 
+class Rollouts(NamedTuple):
+    """Each step is learned from once, in a batch that holds all that are new."""
+
+    steps: int
+    max_lag: int
+    """The most updates between the weights that take a step and those that learn from it."""
+
+
 @dataclass(frozen=True)
 class DataNeeds:
     """The data that an algorithm learns from."""
@@ -158,6 +173,12 @@ class DataNeeds:
     batch_size: int
     extras: Mapping[str, ArraySpec] = field(default_factory=dict)
     """What the policy stores with each step. Steps of the warm-up hold zeros."""
+    opening_extras: Collection[str] = ()
+    """Those of which a window holds only its first step's."""
+    lead_steps: int = 0
+    """A sampled window starts this long before the step that was drawn, or with its episode."""
+    rollouts: Rollouts | None = None
+    """In place of sampling, which then serves data sets alone."""
 
 
 class Algorithm(Settings):
@@ -175,9 +196,16 @@ class Algorithm(Settings):
     """Fields that have an effect only in a run with a data set."""
     multitask_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that shape the networks, but only in a run of several tasks."""
+    data_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Defaults of a run with a data set, by dotted key."""
+    has_critic: ClassVar[bool] = False
+    """It can keep privileged parts of the observation from its actions."""
 
-    def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
-        """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key."""
+    def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
+        """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key.
+
+        `envs` counts those of all actors.
+        """
         return {}
 
     def check_task(self, spec: TaskSpec) -> None:

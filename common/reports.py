@@ -36,6 +36,8 @@ class ReplayReport:
     updates_due: int
     """How many updates the run's steps have earned so far; 0 without pacing."""
     episode_count: int
+    rollout_lags: list[int] = field(default_factory=list)
+    """Of each rollout handed over, the updates by which its oldest weights trail the learner."""
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 import re
 from decimal import Decimal
-from typing import Any, TypeGuard, get_args
+from typing import Annotated, Any, TypeGuard, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 
 DERIVED = object()
@@ -15,6 +15,18 @@ Users leave it out or write `auto`. It is filled in before a run starts, so role
 
 _NUMBER = re.compile(r"([-+]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([kKmM]?)")
 _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
+
+
+def _read_keys(value: Any) -> Any:
+    """`a,b` is a list too, and a tuple's parts have numbers for names."""
+    if isinstance(value, str):
+        return [key.strip() for key in value.split(",")]
+    value = [value] if isinstance(value, int | float) else value
+    return list(map(str, value)) if isinstance(value, list) else value
+
+
+Keys = Annotated[Annotated[list[str], Field(min_length=1)] | None, BeforeValidator(_read_keys)]
+"""Names parts of an observation, each with all that lies under it."""
 
 
 class Settings(BaseModel):

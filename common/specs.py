@@ -1,6 +1,6 @@
 """What a task's observations look like, and all else that the roles must know of a task."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from pydantic import Field
 from planfleet.common import nests
 from planfleet.common.actions import ActionSpec
 from planfleet.common.arrays import Arrays, ArraySpec, Spec
+from planfleet.common.errors import InputError, nearest
 
 STATE = "state"
 """The name of the observation of a task that has only one."""
@@ -16,6 +17,21 @@ MASK = "_mask"
 """Under this name the legal choices travel with an observation, and are stored with it."""
 TASK = "_task"
 """In a run of several tasks, this part of the observation is the task's number."""
+
+
+def parts_under(keys: Sequence[str], names: Collection[str], setting: str) -> list[str]:
+    """The names that these keys select, in their own order."""
+
+    def selects(key: str, name: str) -> bool:
+        return name == key or name.startswith(f"{key}.")
+
+    for key in keys:
+        if not any(selects(key, name) for name in names):
+            raise InputError(
+                f"{setting} names {key}, which the observation lacks. Did you mean "
+                f"{nearest(key, names or [key])}? It has: {', '.join(names)}."
+            )
+    return [name for name in names if any(selects(key, name) for key in keys)]
 
 
 class ObsSpec(ArraySpec):
@@ -31,6 +47,8 @@ class ObsSpec(ArraySpec):
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     """Of each value of a box, if they are fixed."""
+    privileged: bool = False
+    """Only critics read it, so a trained policy acts without it."""
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -114,6 +132,11 @@ class TaskSpec(Spec):
     @property
     def images(self) -> dict[str, ObsSpec]:
         return {name: part for name, part in self.obs.items() if part.kind == "image"}
+
+    def unprivileged(self) -> "TaskSpec":
+        """As a trained policy sees it."""
+        obs = {name: part for name, part in self.obs.items() if not part.privileged}
+        return self.model_copy(update={"obs": obs})
 
     def as_in(self, trained: "TaskSpec") -> "TaskSpec":
         """With the fixed statistics of a policy's own spec, and its place among other tasks."""

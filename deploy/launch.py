@@ -70,7 +70,7 @@ def _run(
         hardware = site.hardware()
         config = resolve(settings, hardware.gpus > 0, spec, feed.rows if feed else 0)
         config.check_envs()
-        config.replay.check_transforms(config.task_label, spec)
+        preflight.check_replay(config, spec, feed)
         if feed is not None:
             held = checkpoint.manifest.cut.end - checkpoint.manifest.cut.start if checkpoint else 0
             feed.check(config, spec, held, local=not hardware.nodes)

@@ -70,6 +70,25 @@ def open_data(
     return Feed(data.path, tick) if data.path and (data.share or checkpoint is None) else None
 
 
+def check_replay(config: RunConfig, spec: TaskSpec, feed: Feed | None) -> None:
+    needs = config.method.data_needs(spec)
+    config.replay.check_transforms(config.task_label, spec, needs)
+    if needs.rollouts is None or config.data.offline:
+        return
+    if config.data.path and not config.data.share:
+        raise InputError(
+            f"{config.algorithm} learns from its own steps, and can only imitate a data set. "
+            "Give that a data.demo_share above 0."
+        )
+    # A run's last rollout may be half as long again, and each step may be an episode.
+    least = 3 * needs.rollouts.steps + 2 * config.actors.total_envs + (feed.rows if feed else 0)
+    if config.replay.capacity < least:
+        raise InputError(
+            f"replay.capacity={config.replay.capacity:,} may not hold a rollout of "
+            f"{needs.rollouts.steps:,} steps. Raise it to {least:,}."
+        )
+
+
 def warn_of_doubts(config: RunConfig, spec: TaskSpec) -> None:
     if config.data.offline:
         return

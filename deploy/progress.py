@@ -18,7 +18,7 @@ from planfleet.common.reports import log
 
 _PLAIN_EVERY_SECONDS = 10.0
 ADVICE = {
-    "learner": "more actors cannot help; a GPU, a smaller preset or fewer updates_per_step would",
+    "learner": "more actors cannot help; a GPU, a smaller preset or fewer updates would",
     "actors": "raise actors.count if there are spare cores, or make acting cheaper",
 }
 

@@ -27,6 +27,7 @@ class Recorder:
         self._config, self._crew, self._saved = crew.blueprint.config, crew, saved
         self._folder, self._started, self._progress = folder, started, Progress()
         self._log_every = min(max(self._config.length // 200, 1), 1000)
+        self._by_rollouts = bool(self._config.method.data_needs(crew.blueprint.spec).rollouts)
         self._displayed = self._summarized = -math.inf
         self._eval_return: float | None = None
         self._eval_success: float | None = None
@@ -200,7 +201,7 @@ class Recorder:
         config, tally = self._config, self.tally
         if config.data.offline:
             left, rate = float(config.updates - tally.updates), rates.updates_per_second
-        elif config.updates_per_step == "free":
+        elif config.updates_per_step == "free" or self._by_rollouts:
             left, rate = float(config.steps - tally.steps), rates.steps_per_second
         else:
             left = (config.steps - tally.steps) * config.updates_per_step + tally.updates_owed

@@ -46,6 +46,7 @@ class Tally:
         self._replay: ReplayReport | None = None
         self._actors_waited = self._learner_waited = 0.0
         self._recent_lags: list[int] = []
+        self._rollout_lags: list[int] = []
         self._weighted: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._marks: deque[_Mark] = deque()
 
@@ -65,6 +66,7 @@ class Tally:
         if isinstance(report, ReplayReport):
             self._replay, self.steps, self.episodes = report, report.steps, report.episode_count
             self.recent_returns.extend(episode.total_reward for episode in report.episodes)
+            self._rollout_lags += report.rollout_lags
         elif isinstance(report, LearnerReport):
             if report.updates > self.updates == self._origin[1]:
                 self._marks.clear()  # The rates of the warm-up, or the start, say nothing.
@@ -103,6 +105,9 @@ class Tally:
         scalars = {tag: fmean(*zip(*pairs, strict=True)) for tag, pairs in self._weighted.items()}
         if self._recent_lags:
             scalars["actors/policy_lag"] = fmean(self._recent_lags)
+        if self._rollout_lags:
+            scalars["replay/rollout_lag"] = max(self._rollout_lags)
+        self._rollout_lags.clear()
         self._weighted.clear()
         self._recent_lags.clear()
         return {

@@ -39,6 +39,9 @@ class Learner:
         self._normalizer = Normalizer(spec, compute.device)
         if start is not None:
             self._updater.load_weights(self._normalizer.load(to_tensors(start, "cpu")))
+        needs = algorithm.data_needs(spec)
+        # Windows' first steps are a fair sample, unless windows have a lead or tile a rollout.
+        self._observed_steps = needs.window_steps if needs.lead_steps or needs.rollouts else 1
         self._batches: deque[Batch] = deque()
         self._metrics: list[Tensors] = []
         self._skipped_in_a_row = 0
@@ -71,6 +74,7 @@ class Learner:
                     extras={name: column[index] for name, column in extras.items()},
                     task_terminates=bundle.task_terminates,
                     legal=None if legal is None else legal[index],
+                    progress=bundle.progress,
                 )
             )
 
@@ -78,7 +82,7 @@ class Learner:
         batch = self._batches.popleft()
         if self._transform is not None:
             batch = self._transform(batch, derive_seed(self._seed, Use.TRANSFORM, self.updates))
-        self._normalizer.observe(batch.obs)
+        self._normalizer.observe(batch.obs, batch.mask[: self._observed_steps])
         self._metrics.append(self._updater.update(batch._replace(obs=self._normalizer(batch.obs))))
         self.updates += 1
 

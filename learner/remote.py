@@ -67,5 +67,5 @@ class RemoteLearner(RemoteRole[LearnerReport]):
     def _publish(self) -> None:
         if self._learner.updates > self._published_version:
             weights = self._learner.weights()
-            self._announcement = self._replay.announce.remote([ray.put(weights)])
+            self._announcement = self._replay.announce.remote([ray.put(weights)], weights.version)
             self._published_version = weights.version

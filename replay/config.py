@@ -8,11 +8,13 @@ from pydantic import Field, field_validator
 from planfleet.common.arrays import ArraySpec
 from planfleet.common.errors import InputError
 from planfleet.common.machine import memory_bytes
+from planfleet.common.protocols import DataNeeds
 from planfleet.common.settings import DERIVED, Settings
 from planfleet.common.specs import TaskSpec
 
 _USUAL_CAPACITY = 1_000_000
 _MODEST_BYTES = 2 * 10**9
+_ROLLOUTS_KEPT = 8
 
 
 class ReplayConfig(Settings):
@@ -29,7 +31,12 @@ class ReplayConfig(Settings):
         """`a,b` is a list too."""
         return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
-    def check_transforms(self, task: str, spec: TaskSpec) -> None:
+    def check_transforms(self, task: str, spec: TaskSpec, needs: DataNeeds) -> None:
+        if self.symmetry and needs.extras:
+            raise InputError(
+                "replay.symmetry=true cannot mirror what this policy stores with each step, such "
+                "as its memory or the chances of its actions."
+            )
         if self.symmetry and spec.symmetry is None:
             raise InputError(
                 f"replay.symmetry=true needs one task with a mirror_symmetry, and {task} has none."
@@ -47,9 +54,11 @@ class Stock(NamedTuple):
     """The places that they take beside the ring."""
 
 
-def default_capacity(steps: int, spec: TaskSpec) -> int:
+def default_capacity(steps: int, spec: TaskSpec, needs: DataNeeds) -> int:
     """A short run with images is not refused for memory that it would never fill."""
-    seen_bytes = sum(array.nbytes for array in spec.observed.values())
+    if needs.rollouts:
+        return _ROLLOUTS_KEPT * needs.rollouts.steps
+    seen_bytes = sum(array.nbytes for array in (*spec.observed.values(), *needs.extras.values()))
     return min(max(_MODEST_BYTES // seen_bytes, steps + steps // 10, 2), _USUAL_CAPACITY)
 
 

@@ -39,6 +39,8 @@ class Pacer:
         """Steps stored."""
         self.updates = 0
         """Batches handed to the learner."""
+        self.published = 0
+        """The version of the newest weights that actors can have."""
         self._in_flight: dict[int, int] = {}
         self._offset = float(schedule.first_updates)
 
@@ -59,6 +61,13 @@ class Pacer:
     def updates_due(self) -> int:
         return int((self.updates_earned or 0) + 1e-9)
 
+    @property
+    def progress(self) -> float:
+        """The share of the run that lies behind the next batch."""
+        if not self.schedule.steps:
+            return self.updates / self.schedule.first_updates
+        return min(self.steps / self.schedule.steps, 1.0)
+
     def may_act(self) -> bool:
         schedule, promised = self.schedule, self._promised
         if promised >= schedule.steps:
@@ -75,10 +84,7 @@ class Pacer:
         """Call only while `may_act`. The warm-up and the run end within one step of each env."""
         schedule = self.schedule
         goal = schedule.steps if self._warm else min(schedule.warmup_steps, schedule.steps)
-        needed = math.ceil((goal - self._promised) / schedule.envs_per_actor)
-        steps = min(schedule.chunk_steps, needed)
-        self._in_flight[actor] = steps * schedule.envs_per_actor
-        return Permit(steps, random=schedule.random_warmup and not self._warm)
+        return Permit(self._promise(actor, goal), random=schedule.random_warmup and not self._warm)
 
     def release(self, actor: int) -> None:
         """Ends an actor's permit. Steps that it did not deliver can be promised again."""
@@ -95,6 +101,13 @@ class Pacer:
             most = min(most, self.updates_due - self.updates)
         self.updates += most
         return most
+
+    def _promise(self, actor: int, goal: int) -> int:
+        """Returns the steps for each of its environments."""
+        envs = self.schedule.envs_per_actor
+        steps = min(self.schedule.chunk_steps, math.ceil((goal - self._promised) / envs))
+        self._in_flight[actor] = steps * envs
+        return steps
 
     @property
     def _warm(self) -> bool:

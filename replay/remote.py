@@ -26,9 +26,11 @@ class RemoteReplay:
         self._weights: list[ray.ObjectRef] = []
         self._paused_until: dict[str, float] = {}
 
-    async def announce(self, weights: list[ray.ObjectRef]) -> None:
+    async def announce(self, weights: list[ray.ObjectRef], version: int) -> None:
         """Notes the newest weights. In a list the reference is passed on, and never fetched."""
-        self._weights = weights
+        async with self._changed:
+            self._weights, self._server.pacer.published = weights, version
+            self._changed.notify_all()
 
     async def newest_weights(self) -> list[ray.ObjectRef]:
         return self._weights

@@ -6,7 +6,7 @@ import numpy as np
 
 from planfleet.common.errors import InputError
 from planfleet.common.messages import STORED_VERSION, Bundle
-from planfleet.common.protocols import STORED, DataNeeds
+from planfleet.common.protocols import FIRST, FOLLOWED, STORED, DataNeeds
 from planfleet.common.specs import TaskSpec
 from planfleet.replay.storage import Storage
 from planfleet.replay.task_index import TaskIndex
@@ -23,19 +23,38 @@ class Sampler:
 
     def sample(self, storage: Storage, batches: int, windows: int, task_terminates: bool) -> Bundle:
         """A window starts at any step, so that a termination is seen at every place in one."""
-        steps, frames = self._needs.window_steps, self._frame_stack
-        path = list(self._draw_starts(storage, batches * windows))
-        for _ in range(steps):
+        starts = self._draw_starts(storage, batches * windows)
+        return self._read(storage, starts, batches, task_terminates)
+
+    def tile(self, storage: Storage, starts: np.ndarray, task_terminates: bool) -> Bundle | None:
+        """One batch of the windows at these rows, but for any whose earlier frames were evicted."""
+        history, usable = _history(storage, starts, self._frame_stack)
+        return self._read(storage, history[:, usable], 1, task_terminates) if usable.any() else None
+
+    def _read(
+        self, storage: Storage, starts: np.ndarray, batches: int, task_terminates: bool
+    ) -> Bundle:
+        needs, frames, path = self._needs, self._frame_stack, list(starts)
+        for _ in range(needs.window_steps):
             path.append(path[-1] + storage.read("ahead", path[-1]))
         # [batches, history and time, windows]
         positions = np.stack([row.reshape(batches, -1) for row in path], 1)
         before, after = positions[:, frames - 1 : -1], positions[:, frames:]
         mask = after != before
-        extras = storage.read_group("extras", after)
+        extras = {
+            name: storage.read(
+                f"extras/{name}", after[:, : 1 if name in needs.opening_extras else None]
+            )
+            for name in needs.extras
+        }
         if self._marks_stored:
             extras[STORED] = storage.read("version", after) == STORED_VERSION
+        if needs.lead_steps:
+            extras[FIRST] = storage.read("first", before[:, :1])
+        if needs.rollouts:
+            extras[FOLLOWED] = after[:, -1:] == np.roll(before[:, :1], -1, 2)
         return Bundle(
-            obs=storage.read_group("obs", positions),
+            obs=storage.read_obs(positions),
             action=storage.read("action", after),
             reward=storage.read("reward", after).astype(np.float32),
             terminated=storage.read("terminated", after) & mask,
@@ -46,20 +65,16 @@ class Sampler:
 
     def _draw_starts(self, storage: Storage, count: int) -> np.ndarray:
         """Positions [frame_stack, count]: rows that have a step ahead, each after its history."""
-        found = np.empty((self._frame_stack, 0), np.int64)
+        frames = self._frame_stack
+        found = np.empty((frames, 0), np.int64)
         # Each draw is a cache miss in a large ring, so take only a few more than will be usable.
         rows_per_step = (storage.end - storage.start) / max(storage.steps, 1)
         draws = int(1.05 * count * min(rows_per_step, 2)) + 16
         for _ in range(_MAX_ROUNDS):
-            history = [self._draw_rows(storage, draws)]
-            usable = (history[0] >= storage.start) & (storage.read("ahead", history[0]) > 0)
-            for _ in range(self._frame_stack - 1):
-                back = storage.read("back", history[0])
-                # An episode's first frame repeats. A frame that was evicted rules the start out.
-                usable &= (back > 0) | storage.read("first", history[0])
-                history.insert(0, history[0] - back)
-                usable &= history[0] >= storage.start
-            found = np.concatenate([found, np.stack(history)[:, usable]], 1)
+            drawn = self._draw_rows(storage, draws)
+            history, usable = _history(storage, drawn, frames + self._needs.lead_steps)
+            usable &= storage.read("ahead", drawn) > 0
+            found = np.concatenate([found, history[:frames, usable]], 1)
             if found.shape[1] >= count:
                 return found[:, :count]
         raise InputError(
@@ -74,6 +89,20 @@ class Sampler:
         if storage not in self._indices:
             self._indices[storage] = TaskIndex(storage, self._tasks)
         return self._indices[storage].draw(count, self.rng)
+
+
+def _history(storage: Storage, rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions [length, rows] that lead up to each row, and whether they are all live.
+
+    An episode's first frame repeats.
+    """
+    history, usable = [rows], rows >= storage.start
+    for _ in range(length - 1):
+        back = storage.read("back", history[0])
+        usable &= (back > 0) | storage.read("first", history[0])
+        history.insert(0, history[0] - back)
+        usable &= history[0] >= storage.start
+    return np.stack(history), usable
 
 
 def side_by_side(one: Bundle, other: Bundle) -> Bundle:

@@ -1,8 +1,9 @@
 """The replay server: joins chunks into episodes, and hands out batches and permits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from planfleet.common.arrays import Arrays
+from planfleet.common.errors import InputError
 from planfleet.common.messages import Bundle, Cut, Stream
 from planfleet.common.packets import Header, Packet
 from planfleet.common.protocols import DataNeeds
@@ -10,6 +11,7 @@ from planfleet.common.reports import EpisodeEnd, ReplayReport
 from planfleet.common.specs import TaskSpec
 from planfleet.replay.config import ReplayConfig, Stock, check_fits, columns, row_bytes
 from planfleet.replay.pacing import Pacer, Schedule
+from planfleet.replay.rollouts import RolloutPacer, window_starts
 from planfleet.replay.sampling import Sampler, side_by_side
 from planfleet.replay.storage import Chain, Storage
 
@@ -36,18 +38,22 @@ class ReplayServer:
         stock: Stock | None = None,
     ) -> None:
         row = columns(spec, needs.extras)
-        self.pacer = Pacer(schedule)
+        self._rollouts = (
+            RolloutPacer(schedule, needs.rollouts) if needs.rollouts and schedule.steps else None
+        )
+        self.pacer = self._rollouts or Pacer(schedule)
         check_fits(config.capacity, row)
         share, kept_rows = stock or (0.0, 0)
         self._storage = Storage(max(config.capacity - kept_rows, 2), row)
         self._kept = Storage(kept_rows, row) if share else None
-        self._windows = needs.batch_size
+        self._windows, self._window_steps, self._share = needs.batch_size, needs.window_steps, share
         self._kept_windows = max(round(share * needs.batch_size), 1)
         self._sampler = Sampler(needs, spec, seed, marks_stored=stock is not None)
         self._open: dict[Stream, _OpenEpisode] = {}
         self._next_sequence: dict[Stream, int] = {}
         self._retired: dict[int, int] = {}
         self._ended: list[EpisodeEnd] = []
+        self._rollout_lags: list[int] = []
         self._episode_count = 0
         self._task_terminates = False
 
@@ -91,22 +97,15 @@ class ReplayServer:
         return self.pacer.may_update() and has_rows
 
     def sample(self) -> Bundle:
-        """Call only while `may_sample`. Kept data fills batches alone until the ring has steps."""
-        batches = self.pacer.take_batches(self._bundle_batches)
-
-        def of(storage: Storage, windows: int) -> Bundle:
-            return self._sampler.sample(storage, batches, windows, self._task_terminates)
-
-        if self._kept is None:
-            return of(self._storage, self._windows)
-        if not self._storage.steps or not (others := self._windows - self._kept_windows):
-            return of(self._kept, self._windows)
-        return side_by_side(of(self._kept, self._kept_windows), of(self._storage, others))
+        """Call only while `may_sample`."""
+        progress, rollouts = self.pacer.progress, self._rollouts
+        bundle = self._take_rollout(rollouts) if rollouts and rollouts.has_begun else self._draw()
+        return replace(bundle, progress=progress)
 
     def report(self) -> ReplayReport:
-        ended, self._ended = self._ended, []
+        ended, lags, self._ended, self._rollout_lags = self._ended, self._rollout_lags, [], []
         pacer, size = self.pacer, self._storage.steps + (self._kept.steps if self._kept else 0)
-        return ReplayReport(pacer.steps, size, ended, pacer.updates_due, self._episode_count)
+        return ReplayReport(pacer.steps, size, ended, pacer.updates_due, self._episode_count, lags)
 
     def cut(self, saved_until: int) -> tuple[Cut, list[range]]:
         """Replay as it is now, and the rows to save, in segments small enough to send."""
@@ -123,6 +122,7 @@ class ReplayServer:
             updates_earned=self.pacer.updates_earned,
             task_terminates=self._task_terminates,
             rng=dict(self._sampler.rng.bit_generator.state),
+            rollouts=dict(self._rollouts.beginnings) if self._rollouts else {},
         )
         return cut, segments
 
@@ -133,11 +133,39 @@ class ReplayServer:
         """Goes on from a cut, with a learner that has made `updates`. `load` brings the rows."""
         self._storage.reopen(cut.start, cut.end)
         self.pacer.restore(cut.steps, updates, cut.updates_earned)
+        if self._rollouts:
+            self._rollouts.reopen(cut.rollouts, cut.end)
         self._episode_count, self._task_terminates = cut.episodes, cut.task_terminates
         self._sampler.rng.bit_generator.state = cut.rng
 
     def load(self, position: int, rows: Arrays) -> None:
         self._storage.load(position, rows)
+
+    def _draw(self) -> Bundle:
+        """Kept data fills batches alone until the ring has steps."""
+        batches = self.pacer.take_batches(self._bundle_batches)
+
+        def of(storage: Storage, windows: int) -> Bundle:
+            return self._sampler.sample(storage, batches, windows, self._task_terminates)
+
+        if self._kept is None:
+            return of(self._storage, self._windows)
+        if not self._storage.steps or not (others := self._windows - self._kept_windows):
+            return of(self._kept, self._windows)
+        return side_by_side(of(self._kept, self._kept_windows), of(self._storage, others))
+
+    def _take_rollout(self, pacer: RolloutPacer) -> Bundle:
+        """Any kept data has its share of the windows."""
+        storage, updates, terminates = self._storage, pacer.updates, self._task_terminates
+        starts = window_starts(storage, pacer.take_rollout(storage.end), self._window_steps)
+        if (rollout := self._sampler.tile(storage, starts, terminates)) is None:
+            raise InputError(f"replay.capacity={storage.capacity} cannot hold a rollout. Raise it.")
+        versions = storage.read("version", starts + storage.read("ahead", starts))
+        self._rollout_lags.append(updates - int(versions.min()))
+        if self._kept is None:
+            return rollout
+        windows = max(round(len(starts) * self._share / (1 - self._share)), 1)
+        return side_by_side(self._sampler.sample(self._kept, 1, windows, terminates), rollout)
 
     def _admit(self, chunk: Header) -> bool:
         """Whether the chunk is new."""

@@ -114,15 +114,12 @@ class Storage:
     def read(self, name: str, positions: np.ndarray) -> np.ndarray:
         return self._arrays[name][positions % self.capacity]
 
-    def read_group(self, group: str, positions: np.ndarray) -> Arrays:
-        """The columns under `obs` or `extras`, by name."""
-        if group not in self._rows:
-            return {}
+    def read_obs(self, positions: np.ndarray) -> Arrays:
         import torch
 
         slots, found = torch.from_numpy(positions.ravel() % self.capacity), {}
-        for name, column in self._rows[group].items():
-            own = self._arrays[f"{group}/{name}"]
+        for name, column in self._rows["obs"].items():
+            own = self._arrays[f"obs/{name}"]
             rows = column.index_select(0, slots).numpy().view(own.dtype)
             found[name] = rows.reshape(positions.shape + own.shape[1:])
         return found

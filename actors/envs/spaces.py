@@ -9,8 +9,8 @@ from gymnasium import spaces
 from planfleet.actors.config import EnvConfig
 from planfleet.common import nests
 from planfleet.common.actions import ActionPart, ActionSpec
-from planfleet.common.errors import InputError, nearest
-from planfleet.common.specs import MASK, STATE, TASK, ObsSpec
+from planfleet.common.errors import InputError
+from planfleet.common.specs import MASK, STATE, TASK, ObsSpec, parts_under
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _UNBOUNDED = 1e30
@@ -21,24 +21,20 @@ _MAX_CHOICES = 2**16
 
 
 def obs_specs(space: Any, config: EnvConfig) -> dict[str, ObsSpec]:
-    """By name, the parts that `env.keys` selects."""
+    """By name, the parts that `env.keys` and `env.privileged_keys` select."""
     leaves: dict[str, tuple[nests.Place, Any]] = {}
     for place, leaf in _leaves(space):
         name = nests.dotted(place) if place else STATE
         if name in leaves or name in (MASK, TASK):
             raise InputError(f"the observation's name {name} is taken twice. Rename one key.")
         leaves[name] = place, leaf
-    for key in config.keys or ():
-        if not any(_is_under(name, key) for name in leaves):
-            raise InputError(
-                f"env.keys names {key}, which the observation lacks. Did you mean "
-                f"{nearest(key, leaves or [key])}? It has: {', '.join(leaves)}."
-            )
+    privileged = parts_under(config.privileged_keys or (), leaves, "env.privileged_keys")
     if config.keys is not None:
-        leaves = {
-            n: leaf for n, leaf in leaves.items() if any(_is_under(n, k) for k in config.keys)
-        }
-    specs = {name: _obs_spec(*leaf) for name, leaf in leaves.items()}
+        used = {*parts_under(config.keys, leaves, "env.keys"), *privileged}
+        leaves = {name: leaf for name, leaf in leaves.items() if name in used}
+    if privileged and len(privileged) == len(leaves):
+        raise InputError("env.privileged_keys leaves the actor nothing to observe.")
+    specs = {name: _obs_spec(*leaf, name in privileged) for name, leaf in leaves.items()}
     if not specs:
         raise InputError(f"the observation space {space} holds no values.")
     if config.normalize == "fixed":
@@ -80,10 +76,6 @@ def _leaves(space: Any, place: nests.Place = ()) -> Iterator[tuple[nests.Place, 
         yield place, space
 
 
-def _is_under(name: str, key: str) -> bool:
-    return name == key or name.startswith(f"{key}.")
-
-
 def _check_supported(leaf: Any, place: nests.Place, what: str) -> None:
     subject = f"the {what} space {leaf}" + (f", at {nests.dotted(place)}," if place else "")
     if not isinstance(leaf, _LEAVES) or np.dtype(leaf.dtype).itemsize > 8:
@@ -120,14 +112,14 @@ def _bounds(leaf: Any) -> tuple[list[float], list[float]]:
     return np.array(low, float).ravel().tolist(), np.array(high, float).ravel().tolist()
 
 
-def _obs_spec(place: nests.Place, leaf: Any) -> ObsSpec:
+def _obs_spec(place: nests.Place, leaf: Any, privileged: bool) -> ObsSpec:
     _check_supported(leaf, place, "observation")
     fields = _fields(place, leaf)
     if fields["kind"] == "discrete":
         fields["low"], fields["high"] = _bounds(leaf)
     elif fields["kind"] == "box":
         fields |= _as_image(leaf)
-    return ObsSpec(**fields)
+    return ObsSpec(**fields, privileged=privileged)
 
 
 def _as_image(box: spaces.Box) -> dict[str, Any]:

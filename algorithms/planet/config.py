@@ -138,7 +138,7 @@ class PlaNet(Algorithm):
     def check_task(self, spec: TaskSpec) -> None:
         check_light_batch(self, "planet", spec)
 
-    def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
+    def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         return {"warmup_steps": 5 * (spec.episode_steps or 200)}
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:

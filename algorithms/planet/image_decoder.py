@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from planfleet.algorithms.dense import Dense, Layers
 from planfleet.algorithms.images import Convolution
-from planfleet.algorithms.planet.dense import Dense, Layers
 from planfleet.algorithms.planet.patch_error import PatchError
 from planfleet.common.specs import ObsSpec
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from planfleet.algorithms.dense import Layers
 from planfleet.algorithms.planet import gaussians
 from planfleet.algorithms.planet.config import PlaNet
-from planfleet.algorithms.planet.dense import Layers
 from planfleet.algorithms.planet.model import WorldModel, value_of
 from planfleet.common.protocols import Batch, Tensors
 

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from planfleet.algorithms import precision
 from planfleet.algorithms.branches import Branches
+from planfleet.algorithms.dense import Dense, Layers
 from planfleet.algorithms.images import ConvNet
 from planfleet.algorithms.planet.config import PlaNet
-from planfleet.algorithms.planet.dense import Dense, Layers
 from planfleet.algorithms.planet.observations import Decoder, Encoder
 from planfleet.algorithms.planet.rssm import RSSM
 from planfleet.common.specs import TaskSpec

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from planfleet.algorithms.dense import Dense, Layers
 from planfleet.algorithms.kernels import recurrent, rows
 from planfleet.algorithms.planet import gaussians
-from planfleet.algorithms.planet.dense import Dense, Layers
 from planfleet.algorithms.planet.scan import Scan
 
 

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from planfleet.algorithms.compiling import begin_step, compiled
-from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.algorithms.optimizing import ClippedAdam, follow
 from planfleet.algorithms.planet.config import PlaNet
 from planfleet.algorithms.planet.losses import model_loss
 from planfleet.algorithms.planet.model import WorldModel
+from planfleet.algorithms.saving import Saved
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
-from planfleet.common.tensors import copy_into, restore_generator, under
+from planfleet.common.tensors import copy_into, under
 
 
 class PlaNetUpdater:
@@ -24,12 +25,13 @@ class PlaNetUpdater:
             self.model = WorldModel(config, spec)
         self.model.initialize(self._generator)
         self.target_value = copy.deepcopy(self.model.value)
-        self._saved = nn.ModuleDict({"model": self.model})
+        networks = nn.ModuleDict({"model": self.model})
         if self.target_value is not None:
-            self._saved["target_value"] = self.target_value.requires_grad_(False)
+            networks["target_value"] = self.target_value.requires_grad_(False)
         self._terminates = False
         groups = [(dict(self.model.named_parameters()), config.lr)]
         self._adam = ClippedAdam(groups, eps=1e-4, max_norm=config.max_grad_norm)
+        self._saved = Saved(self._generator, ("networks", networks), ("adam", self._adam))
         # The first termination adds a loss, and so changes the graph.
         self._loss = {flag: compiled(model_loss, compute) for flag in (False, True)}
 
@@ -54,10 +56,7 @@ class PlaNetUpdater:
         metrics["loss/model"] = loss.detach().clone()
         metrics["learner/model_grad_norm"] = self._adam.minimize(loss)
         if target is not None and model.value is not None:
-            with torch.no_grad():
-                torch._foreach_lerp_(
-                    [*target.parameters()], [*model.value.parameters()], config.tau
-                )
+            follow(target, model.value, config.tau)
         return metrics
 
     def weights(self) -> Tensors:
@@ -70,14 +69,8 @@ class PlaNetUpdater:
         self._terminates = bool(self.model.task_terminates)
 
     def state(self) -> Tensors:
-        return {
-            **self._saved.state_dict(prefix="networks/"),
-            **{f"adam/{key}": value for key, value in self._adam.state().items()},
-            "generator": self._generator.get_state(),
-        }
+        return self._saved.state()
 
     def load_state(self, state: Tensors) -> None:
-        self._saved.load_state_dict(under("networks/", state))
+        self._saved.load(state)
         self._terminates = bool(self.model.task_terminates)
-        self._adam.load_state(under("adam/", state))
-        restore_generator(self._generator, state["generator"])

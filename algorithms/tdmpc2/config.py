@@ -188,7 +188,7 @@ class TDMPC2(Algorithm):
                 f"there are tasks: {count}."
             )
 
-    def task_defaults(self, spec: TaskSpec) -> dict[str, Any]:
+    def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         each = [_usual_discount(own.episode_steps) for own in spec.tasks.values()]
         return {
             "warmup_steps": max(1000, 5 * (spec.episode_steps or 0)),

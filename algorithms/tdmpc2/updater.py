@@ -7,13 +7,14 @@ from torch import nn
 
 from planfleet.algorithms.compiling import begin_step, compiled, fused
 from planfleet.algorithms.images import random_shift
-from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.algorithms.optimizing import ClippedAdam, follow
+from planfleet.algorithms.saving import Saved
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
 from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
-from planfleet.common.tensors import copy_into, restore_generator, split_off, under
+from planfleet.common.tensors import copy_into, split_off
 
 
 class TDMPC2Updater:
@@ -38,6 +39,11 @@ class TDMPC2Updater:
         )
         self._policy_adam = ClippedAdam(
             [(self._parameters("policy"), config.lr)], eps=1e-5, max_norm=config.max_grad_norm
+        )
+        self._saved = Saved(
+            self._generator,
+            *(("model", self.model), ("target_q", self.target_q), ("q_scale", self.q_scale)),
+            *(("adam", self._model_adam), ("adam", self._policy_adam)),
         )
         # The first termination adds a loss, and so changes the graph.
         self._model_loss = {flag: compiled(model_loss, compute) for flag in (False, True)}
@@ -73,12 +79,11 @@ class TDMPC2Updater:
         )
         metrics["loss/policy"] = loss.detach().clone()
         metrics |= {f"learner/{name}": entropy.clone() for name, entropy in entropies.items()}
-        self.q_scale = torch.where(q_scale.isfinite(), q_scale.detach(), self.q_scale)
-        metrics["learner/q_scale"] = self.q_scale
+        metrics["learner/q_scale"] = torch.where(q_scale.isfinite(), q_scale.detach(), self.q_scale)
         metrics["learner/policy_grad_norm"] = self._policy_adam.minimize(loss)
+        self.q_scale.copy_(metrics["learner/q_scale"])
 
-        with torch.no_grad():
-            torch._foreach_lerp_([*self.target_q.parameters()], [*model.q.parameters()], config.tau)
+        follow(self.target_q, model.q, config.tau)
         return metrics
 
     def weights(self) -> Tensors:
@@ -92,23 +97,11 @@ class TDMPC2Updater:
         self._terminates = bool(self.model.task_terminates)
 
     def state(self) -> Tensors:
-        moments = self._model_adam.state() | self._policy_adam.state()
-        return {
-            **self.model.state_dict(prefix="model/"),
-            **self.target_q.state_dict(prefix="target_q/"),
-            **{f"adam/{key}": value for key, value in moments.items()},
-            "q_scale": self.q_scale,
-            "generator": self._generator.get_state(),
-        }
+        return self._saved.state()
 
     def load_state(self, state: Tensors) -> None:
-        self.model.load_state_dict(under("model/", state))
-        self.target_q.load_state_dict(under("target_q/", state))
+        self._saved.load(state)
         self._terminates = bool(self.model.task_terminates)
-        self._model_adam.load_state(under("adam/", state))
-        self._policy_adam.load_state(under("adam/", state))
-        self.q_scale = state["q_scale"].to(self._device)
-        restore_generator(self._generator, state["generator"])
 
     def _parameters(self, *parts: str) -> dict[str, nn.Parameter]:
         named = self.model.named_parameters()

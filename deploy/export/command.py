@@ -22,7 +22,7 @@ def export(path: Path, out: Path, overrides: Sequence[Setting] = ()) -> str:
     require_extra("export", "Exporting", "onnx", "onnxscript", "onnxruntime")
     stored, config = trained.for_acting(read_policy(path), overrides, "export")
     controller = trained.controller(stored, config, Compute())
-    method, spec = config.method, stored.spec
+    method, spec = config.method, stored.spec.unprivileged()
     facts = {
         "task": config.task,
         "env": config.env.model_dump(include={"kwargs", "obs", "max_steps"}),

@@ -54,6 +54,7 @@ class InlineFleet:
             if checkpoint is not None and (state := checkpoint.learner_state()):
                 self._learner.restore(checkpoint.manifest.updates, state)
             self._weights = self._learner.weights()
+        self._replay.pacer.published = self._learner.updates
 
     @property
     def actors(self) -> Collection[int]:
@@ -173,13 +174,14 @@ class InlineFleet:
                 if learner.has_batch:
                     learner.update()
             self._events.append(learner.report())
+        self._replay.pacer.published = learner.updates
 
     def _act(self) -> None:
         self._learned_last = False
         if not self._permit.steps:
             self._turn = min((n for n in self._actors if n > self._turn), default=min(self._actors))
             self._permit = self._replay.pacer.permit(self._turn)
-        actor, (steps, random) = self._actors[self._turn], self._permit
+        actor, (steps, random, _) = self._actors[self._turn], self._permit
         weights = None if random else self.weights()
         try:
             with _blame(actor_name(actor.number)), self._learner.waiting.running():

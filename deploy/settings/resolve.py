@@ -50,14 +50,18 @@ def resolve(
         renders = "env.obs" in given and given["env.obs"].value != "state"
         defaults.setdefault("env.frame_stack", _RENDERED_FRAMES if renders else 1)
 
+    if "data.path" in given and given["data.path"].value:
+        defaults |= algorithm.data_defaults
+
     config_type = run_config_type(name, algorithm)
     config = _validate(config_type, defaults, given)
     if spec is not None:
         defaults["actors.envs"] = _envs_per_actor(config, spec, given.get("actors.envs"))
         config = _validate(config_type, defaults, given)
-        config = _validate(
-            config_type, _derived(config, spec, data_rows, "updates" in given) | defaults, given
-        )
+        derived = config.method.task_defaults(spec, config.actors.total_envs)
+        config = _validate(config_type, derived | defaults, given)
+        derived |= _derived(config, spec, data_rows, "updates" in given)
+        config = _validate(config_type, derived | defaults, given)
         config.method.check_task(spec.among[0] if spec.among else spec)
     _check_effects(config, given)
     return config
@@ -130,18 +134,19 @@ def _envs_per_actor(config: RunConfig, spec: TaskSpec, given: Setting | None) ->
 def _derived(
     config: RunConfig, spec: TaskSpec, data_rows: int, has_updates: bool
 ) -> dict[str, Any]:
-    derived, offline = config.method.task_defaults(spec), config.data.offline
+    """Follows the algorithm's own defaults for the task."""
+    needs, offline = config.method.data_needs(spec), config.data.offline
     ratio = 1.0 if config.updates_per_step == "free" else config.updates_per_step
     updates = config.updates if has_updates else math.ceil(ratio * config.steps)
-    warmup = max(derived.get("warmup_steps", 0), _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
+    warmup = max(config.warmup_steps, _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
     # An evaluation costs as much as collecting its steps, so it should not come much more often.
     every = min(max(10 * (spec.episode_steps or 500), 1000), 5000) * (len(spec.tasks) or 1)
     if config.stop_at_return is None:
         every = max(every, min((updates if offline else config.steps) // 50, 25_000))
-    own_rows = 2 if offline else default_capacity(config.steps, spec)
-    return derived | {
+    own_rows = 2 if offline else default_capacity(config.steps, spec, needs)
+    return {
         "updates": updates,
-        "warmup_steps": 0 if config.data.path else min(warmup, config.steps // 2),
+        "warmup_steps": 0 if config.data.path or needs.rollouts else min(warmup, config.steps // 2),
         "eval.every": every,
         "replay.capacity": min(own_rows + data_rows, 2**31 - 1),
         "data.first_updates": round(ratio * min(data_rows, _MOST_EARNING_STEPS)),
@@ -181,6 +186,11 @@ def _check_effects(config: RunConfig, given: dict[str, Setting]) -> None:
     """A file may hold settings for other occasions. One that was just typed is meant to matter."""
     if config.stop_at_return is not None and not config.eval.episodes:
         raise InputError("stop_at_return needs evaluation, which eval.episodes=0 turns off.")
+    if config.env.privileged_keys and not config.method.has_critic:
+        able = " or ".join(name for name, kind in ALGORITHMS.items() if kind.has_critic)
+        raise InputError(
+            f"env.privileged_keys needs algorithm={able}: {config.algorithm} acts on all it sees."
+        )
     typed = [key for key, setting in given.items() if not setting.origin]
     unused = config.unused_keys()
     for key in typed:

@@ -24,7 +24,7 @@ from planfleet.learner.config import LearnerConfig
 from planfleet.replay.config import ReplayConfig
 
 FIXED_IN_ENV = (
-    *("action_repeat", "obs", "image_size", "keys", "frame_stack"),
+    *("action_repeat", "obs", "image_size", "keys", "privileged_keys", "frame_stack"),
     *("normalize", "obs_mean", "obs_std", "reward_scale", "reward_clip"),
 )
 

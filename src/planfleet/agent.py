@@ -144,4 +144,4 @@ def load(
     stored, config = trained.for_acting(stored, from_mapping(settings), "load")
     controller = trained.controller(stored, config, Compute.at_once(device))
     controller.seed(int(seed))
-    return Agent(controller, stored.spec)
+    return Agent(controller, stored.spec.unprivileged())

@@ -60,7 +60,7 @@ def test_running_statistics_equal_those_of_all_samples_even_far_from_zero():
     generator = torch.Generator().manual_seed(0)
     values = 1e6 + 0.01 * torch.randn(1, 60, 1, 2, dtype=torch.float64, generator=generator)
     for part in values.split([1, 9, 50], 1):
-        normalizer.observe({"state": part})
+        normalizer.observe({"state": part}, torch.ones(1, part.shape[1], dtype=torch.bool))
     expected = (values - values.mean(1)) / values.std(1, correction=0)
     torch.testing.assert_close(
         normalizer({"state": values})["state"], expected.float(), atol=1e-3, rtol=0

@@ -48,7 +48,7 @@ def test_padding_stays_zero_and_out_of_the_running_statistics():
     normalizer = Normalizer(multitask.join(specs), "cpu")
     values = torch.tensor([[0.0, 1000], [0, 1002], [2, 0], [2, 0]])
     obs = {"state": values[None, :, None], TASK: torch.tensor([0, 0, 1, 1])[None, :, None]}
-    normalizer.observe(obs)
+    normalizer.observe(obs, torch.ones(1, obs[TASK].shape[1], dtype=torch.bool))
     assert normalizer(obs)["state"][0, :, 0].tolist() == [[-1, -1], [-1, 1], [1, 0], [1, 0]]
 
 

@@ -1,17 +1,20 @@
-"""Dense layers with ReLU between them."""
+"""Dense layers with an activation between them, and no norm."""
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from planfleet.algorithms import precision
+
+_ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "elu": nn.functional.elu_}
 
 
 class Dense(nn.Linear):
     approximation: precision.Approximation | None = None
 
     def reset_parameters(self) -> None:
-        """Leaves torch's global random state alone. `WorldModel.initialize` draws the weights."""
+        """Leaves torch's global random state alone. A model's `initialize` draws the weights."""
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
@@ -25,13 +28,14 @@ class Dense(nn.Linear):
 class Layers(nn.Module):
     """Of the given widths, input first. The last is linear."""
 
-    def __init__(self, *widths: int) -> None:
+    def __init__(self, *widths: int, activation: str = "relu") -> None:
         super().__init__()
+        self._activate = _ACTIVATIONS[activation]
         self.layers = [Dense(inputs, outputs) for inputs, outputs in pairwise(widths)]
         for index, layer in enumerate(self.layers):
             self.add_module(str(index), layer)
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers[:-1]:
-            x = layer(x).relu_()
+            x = self._activate(layer(x))
         return self.layers[-1](x)

@@ -1,0 +1,1 @@
+"""What SAC and PPO share: networks, memory, acting, and cloning."""

@@ -1,0 +1,115 @@
+"""The settings that SAC and PPO share."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+
+from planfleet.common.arrays import ArraySpec
+from planfleet.common.protocols import Algorithm, Compute, Policy
+from planfleet.common.settings import Keys
+from planfleet.common.specs import TASK, TaskSpec, parts_under
+
+Widths = list[PositiveInt]
+ROLES = ("actor", "critic")
+
+
+def scheduled(start: float, end: float | None, progress: float) -> float:
+    """On the straight line from the run's start to its end."""
+    return start if end is None else start + (end - start) * progress
+
+
+class ActorCritic(Algorithm):
+    name: ClassVar[str]
+    squashes: ClassVar[bool]
+    """Continuous actions pass through tanh, and their spread depends on the observation."""
+    cpu_preset: ClassVar[str] = "small"
+    gpu_preset: ClassVar[str] = "published"
+    fixed_keys: ClassVar[tuple[str, ...]] = (
+        *("actor_widths", "critic_widths", "activation", "critic_keys", "image_width"),
+        *("memory", "memory_width", "attention_steps", "attention_blocks"),
+    )
+    data_keys: ClassVar[tuple[str, ...]] = ("cloning_weight", "cloning_span")
+    has_critic: ClassVar[bool] = True
+
+    actor_widths: Widths = Field(default=[64, 64])
+    """Of the actor's hidden layers."""
+    critic_widths: Widths = Field(default=[64, 64])
+    """Of each critic's hidden layers."""
+    activation: Literal["relu", "tanh", "elu"] = "relu"
+    """After each hidden layer."""
+    critic_keys: Keys = None
+    """The parts of the observation that critics read. By default all."""
+    image_width: PositiveInt = 64
+    """Features to which each image is encoded."""
+
+    memory: Literal["lstm", "gru", "transformer"] | None = None
+    """What the actor, and apart from it the critics, remember an episode with."""
+    memory_width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
+    """Its width, a multiple of 8."""
+    sequence_steps: Annotated[int, Field(ge=2)] = 16
+    """Steps that a memory is trained along."""
+    attention_steps: Annotated[int, Field(ge=2)] = 16
+    """The latest steps that a transformer attends to."""
+    attention_blocks: PositiveInt = 1
+    """A transformer's depth."""
+
+    discount: Annotated[float, Field(gt=0, le=1)] = 0.99
+    """Of rewards, for each step."""
+    lr: PositiveFloat = 3e-4
+    """Adam's learning rate."""
+    lr_end: NonNegativeFloat | None = None
+    """What `lr` moves to over the run, linearly. By default it stays."""
+    max_grad_norm: PositiveFloat | None = None
+    """The norm to which gradients are clipped."""
+    cloning_weight: NonNegativeFloat = 0.0
+    """The actor also imitates `data.path`, at first with this share of its learning rate."""
+    cloning_span: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the run over which that falls to zero."""
+
+    @field_validator("actor_widths", "critic_widths", mode="before")
+    @classmethod
+    def _read_widths(cls, value: Any) -> Any:
+        """`64,64` is a list too, and so is `64`."""
+        if isinstance(value, str):
+            return value.split(",")
+        return [value] if type(value) is int else value
+
+    @property
+    def trained_steps(self) -> int:
+        """In each window."""
+        return self.sequence_steps if self.memory else 1
+
+    @property
+    def memory_state_width(self) -> int:
+        width = self.memory_width
+        slots = (self.attention_steps - 1) * (width + 1)
+        return {"lstm": 2 * width, "gru": width, "transformer": slots, None: 0}[self.memory]
+
+    def stored_memories(self) -> dict[str, ArraySpec]:
+        """Extras: each role's state before the step."""
+        state = ArraySpec(shape=(self.memory_state_width,), dtype="float32")
+        return dict.fromkeys(ROLES, state) if self.memory else {}
+
+    def critic_parts(self, spec: TaskSpec) -> list[str]:
+        if self.critic_keys is None:
+            return list(spec.obs)
+        keys = self.critic_keys + [TASK] * bool(spec.tasks)
+        return parts_under(keys, spec.obs, f"{self.name}.critic_keys")
+
+    def check_task(self, spec: TaskSpec) -> None:
+        self.critic_parts(spec)
+
+    def unused_keys(self) -> dict[str, str]:
+        idle = {}
+        if self.memory != "transformer":
+            keys = ["attention_steps", "attention_blocks"]
+            keys += ["memory_width", "sequence_steps", "burn_in"] * (self.memory is None)
+            idle |= dict.fromkeys(keys, f"memory={self.memory or 'null'}")
+        if not self.cloning_weight:
+            idle["cloning_span"] = "cloning_weight=0"
+        return {f"{self.name}.{key}": f"{self.name}.{reason}" for key, reason in idle.items()}
+
+    def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:
+        from planfleet.algorithms.actor_critic.policy import ActorCriticPolicy
+
+        return ActorCriticPolicy(self, spec, compute)

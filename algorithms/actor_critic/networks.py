@@ -1,0 +1,139 @@
+"""The actor and the critics. They share no weights. Every input is [time, batch, ...]."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from planfleet.algorithms import precision
+from planfleet.algorithms.actor_critic.config import ActorCritic
+from planfleet.algorithms.actor_critic.distributions import Gaussian, Intent
+from planfleet.algorithms.actor_critic.memory import Memory, make_memory
+from planfleet.algorithms.branches import Branches
+from planfleet.algorithms.dense import Dense, Layers
+from planfleet.algorithms.encoder import Vectors
+from planfleet.algorithms.images import ConvNet, Convolution, Design
+from planfleet.common.multitask import used_actions
+from planfleet.common.protocols import Tensors
+from planfleet.common.specs import TASK, TaskSpec
+
+_CONVOLUTIONS = Design([Convolution(16, 8, 4), Convolution(32, 4, 2), Convolution(32, 3, 1)])
+_LOG_STD_RANGE = (-20, 2)
+
+
+class Trunk(nn.Module):
+    """Encodes the parts that it is given, and joins any memory's output to that."""
+
+    def __init__(self, config: ActorCritic, spec: TaskSpec, parts: Sequence[str]) -> None:
+        super().__init__()
+        spec = spec.model_copy(update={"obs": {name: spec.obs[name] for name in parts}})
+        self._vectors, self._names, width = Vectors(spec), list(spec.images), config.image_width
+        nets = [ConvNet(part, spec.frame_stack, _CONVOLUTIONS) for part in spec.images.values()]
+        self.images = nn.ModuleList(
+            nn.Sequential(net, nn.ReLU() if net.layers else nn.Identity(), Dense(net.width, width))
+            for net in nets
+        )
+        self.width = self._vectors.width + width * len(nets)
+        self.memory = make_memory(config) if config.memory else None
+        if self.memory is not None:
+            self.projection = Dense(self.width, config.memory_width)
+            self.width += config.memory_width
+
+    def forward(self, obs: Tensors, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The features, and the state after the last step."""
+        pairs = zip(self._names, self.images, strict=True)
+        pieces = [nn.functional.leaky_relu(net(obs[name])) for name, net in pairs]
+        if self._vectors.width:
+            pieces.append(self._vectors(obs))
+        features = torch.cat(pieces, -1) if len(pieces) > 1 else pieces[0]
+        if self.memory is None:
+            return features, None
+        recalled, state = self.memory(self.projection(features), state)
+        return torch.cat([features, recalled], -1), state
+
+
+class Actor(nn.Module):
+    _used: Tensor | None
+
+    def __init__(self, config: ActorCritic, spec: TaskSpec) -> None:
+        super().__init__()
+        action, self._values = spec.action, spec.action.continuous
+        self.trunk = Trunk(config, spec, list(spec.unprivileged().obs))
+        outputs = action.width + self._values * config.squashes
+        self.head = Layers(
+            self.trunk.width, *config.actor_widths, outputs, activation=config.activation
+        )
+        free = self._values and not config.squashes
+        self.log_std = nn.Parameter(torch.zeros(self._values)) if free else None
+        self.branches = Branches(action.branches) if action.choices else None
+        used = used_actions(spec)
+        table = None if used is None else torch.tensor(used, dtype=torch.float32)
+        self.register_buffer("_used", table, persistent=False)
+
+    def forward(
+        self, obs: Tensors, legal: Tensor | None, state: Tensor | None
+    ) -> tuple[Intent, Tensor | None]:
+        features, state = self.trunk(obs, state)
+        outputs, gaussian, log_p = self.head(features), None, None
+        if self.branches is not None:
+            logits = outputs[..., -self.branches.choices :] if self._values else outputs
+            log_p = self.branches.log_probabilities(logits, legal)
+        if values := self._values:
+            mean = outputs[..., :values]
+            if self.log_std is None:
+                log_std = outputs[..., values : 2 * values].clamp(*_LOG_STD_RANGE)
+            else:
+                log_std = self.log_std.expand_as(mean)
+            gaussian = Gaussian(mean, log_std, self.used_values(obs))
+        return Intent(gaussian, log_p), state
+
+    def used_values(self, obs: Tensors) -> Tensor | None:
+        """As `Gaussian.used`."""
+        return None if self._used is None else self._used[obs[TASK][..., -1].long()]
+
+
+class Critic(nn.Module):
+    """For SAC, twins that take the continuous action and value each choice. For PPO, V."""
+
+    def __init__(self, config: ActorCritic, spec: TaskSpec) -> None:
+        super().__init__()
+        self.trunk = Trunk(config, spec, config.critic_parts(spec))
+        twins, inputs, outputs = 1, self.trunk.width, 1
+        if config.squashes:
+            twins, inputs, outputs = 2, inputs + spec.action.continuous, spec.action.choices or 1
+        self.heads = nn.ModuleList(
+            Layers(inputs, *config.critic_widths, outputs, activation=config.activation)
+            for _ in range(twins)
+        )
+
+    def forward(self, features: Tensor, values: Tensor | None = None) -> list[Tensor]:
+        """Each head's outputs for the trunk's `features`."""
+        joined = features if values is None else torch.cat([features, values], -1)
+        return [head(joined) for head in self.heads]
+
+
+class Networks(nn.Module):
+    def __init__(self, config: ActorCritic, spec: TaskSpec) -> None:
+        super().__init__()
+        self.actor, self.critic = Actor(config, spec), Critic(config, spec)
+
+    @torch.no_grad()
+    def initialize(self, generator: torch.Generator, orthogonal: bool) -> None:
+        """Dense layers as torch does by default, or orthogonal. The actor starts undecided."""
+        for layer in self.modules():
+            if isinstance(layer, ConvNet | Memory):
+                layer.initialize(generator)
+            elif isinstance(layer, Dense) and orthogonal:
+                nn.init.orthogonal_(layer.weight, math.sqrt(2), generator)
+            elif isinstance(layer, Dense):
+                bound = layer.in_features**-0.5
+                for parameter in layer.parameters():
+                    nn.init.uniform_(parameter, -bound, bound, generator)
+        for parameter in self.actor.head.layers[-1].parameters():
+            parameter.mul_(0.01)
+
+    def approximate(self, name: str) -> None:
+        """Of the actor's hidden layers, but for the first, which takes raw values."""
+        for layer in self.actor.head.layers[1:-1]:
+            layer.approximation = precision.approximation(layer.weight, name)

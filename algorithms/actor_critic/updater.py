@@ -1,0 +1,72 @@
+"""The base of both updaters: their networks, optimisers, cloning and state."""
+
+import math
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from planfleet.algorithms.actor_critic.cloning import cloning_loss
+from planfleet.algorithms.actor_critic.config import ActorCritic, scheduled
+from planfleet.algorithms.actor_critic.networks import Networks
+from planfleet.algorithms.compiling import compiled
+from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.algorithms.saving import Saved
+from planfleet.common.protocols import Batch, Compute, Tensors
+from planfleet.common.specs import TaskSpec
+from planfleet.common.tensors import copy_into
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ActorCriticUpdater:
+    _saved: Saved
+
+    def __init__(self, config: ActorCritic, spec: TaskSpec, compute: Compute, seed: int) -> None:
+        self._shared, self._compute = config, compute
+        self._generator = torch.Generator(compute.device).manual_seed(seed)
+        with torch.device(compute.device):
+            self.model = Networks(config, spec)
+        self.model.initialize(self._generator, orthogonal=not config.squashes)
+        self._cloning_adam = self._adam(self.model.actor)
+
+    def weights(self) -> Tensors:
+        return self.model.state_dict()
+
+    def load_weights(self, weights: Tensors) -> None:
+        copy_into(self.model.state_dict(), weights)
+
+    def state(self) -> Tensors:
+        return self._saved.state()
+
+    def load_state(self, state: Tensors) -> None:
+        self._saved.load(state)
+
+    def _keep(self, **parts: nn.Module | ClippedAdam | Tensor) -> None:
+        """Names what a checkpoint holds beside the base's own."""
+        own = {"model": self.model, "cloning_adam": self._cloning_adam}
+        self._saved = Saved(self._generator, *own.items(), *parts.items())
+
+    def _adam(self, module: nn.Module, eps: float = 1e-8, **more: nn.Parameter) -> ClippedAdam:
+        config, parameters = self._shared, dict(module.named_parameters()) | more
+        return ClippedAdam([(parameters, config.lr)], eps, config.max_grad_norm or math.inf)
+
+    def _compiled(self, loss: Callable[P, R]) -> Callable[P, R]:
+        """`torch.compile` does not take recurrent layers, which are fused already."""
+        return loss if self._shared.memory in ("lstm", "gru") else compiled(loss, self._compute)
+
+    def _lr_share(self, batch: Batch) -> float:
+        config = self._shared
+        return scheduled(config.lr, config.lr_end, batch.progress) / config.lr
+
+    def _cloning_share(self, batch: Batch) -> float:
+        config = self._shared
+        return config.cloning_weight * max(1 - batch.progress / config.cloning_span, 0)
+
+    def _clone(self, batch: Batch, steps: int, burn_in: int, lr_share: float | Tensor) -> Tensor:
+        """With an optimiser of its own, so that the size of the rewards does not matter."""
+        loss = cloning_loss(self.model.actor, batch, steps, burn_in)
+        self._cloning_adam.minimize(loss, lr_share * self._cloning_share(batch))
+        return loss.detach()

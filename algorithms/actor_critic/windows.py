@@ -1,0 +1,53 @@
+"""Reading a batch's windows, with the memories that were stored before their first steps."""
+
+from typing import Any
+
+from torch import Tensor
+
+from planfleet.algorithms.actor_critic.distributions import Intent
+from planfleet.algorithms.actor_critic.networks import Actor, Critic
+from planfleet.common.protocols import FIRST, Batch
+
+
+def intents(actor: Actor, batch: Batch, rows: slice) -> Intent:
+    """At these observations. With a memory they must begin with the window's first."""
+    legal = None if batch.legal is None else batch.legal[rows]
+    return actor(_seen(batch, rows), legal, _memory(batch, "actor"))[0]
+
+
+def features(critic: Critic, batch: Batch, rows: slice) -> Tensor:
+    """Likewise."""
+    return critic.trunk(_seen(batch, rows), _memory(batch, "critic"))[0]
+
+
+def _seen(batch: Batch, rows: slice) -> dict[str, Tensor]:
+    return {name: stacks[rows] for name, stacks in batch.seen().items()}
+
+
+def _memory(batch: Batch, role: str) -> Tensor | None:
+    return batch.extras[role][0] if role in batch.extras else None
+
+
+def after_burn_in(batch: Batch, steps: int, burn_in: int) -> Tensor:
+    """Which of the first `steps` have a loss. At an episode's start, no memory is stale."""
+    mask = batch.mask[:steps]
+    if burn_in:
+        mask = mask.clone()
+        mask[:burn_in] &= batch.extras[FIRST]
+    return mask
+
+
+def shares(mask: Tensor) -> Tensor:
+    """Weights that make a sum the mean over the mask."""
+    return mask / mask.sum().clamp(min=1)
+
+
+def select(batch: Batch, windows: Tensor) -> Batch:
+    """The windows with these numbers."""
+
+    def of(field: Any) -> Any:
+        if isinstance(field, dict):
+            return {name: tensor.index_select(1, windows) for name, tensor in field.items()}
+        return field.index_select(1, windows) if isinstance(field, Tensor) else field
+
+    return Batch(*map(of, batch))
