@@ -29,15 +29,16 @@ def compiled(function: Callable[P, R], compute: Compute) -> Callable[P, R]:
 
 def fused(function: Callable[P, R], compute: Compute) -> Callable[P, R]:
     """With our kernels on a CPU, and as it is elsewhere."""
-    if compute.compile is False or compute.device != "cpu":
-        return function
-    if not _has_kernels(required=compute.compile is True):
-        return function
-    return rows.with_kernels(function)
+    return rows.with_kernels(function) if has_kernels(compute) else function
+
+
+def has_kernels(compute: Compute) -> bool:
+    wanted = compute.compile is not False and compute.device == "cpu"
+    return wanted and _built(required=compute.compile is True)
 
 
 @functools.cache
-def _has_kernels(required: bool) -> bool:
+def _built(required: bool) -> bool:
     try:
         rows.load()
     except BuildError as error:

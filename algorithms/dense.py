@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from planfleet.algorithms import precision
+from planfleet.algorithms.kernels import rows
+from planfleet.algorithms.kernels.dense import FusedLayers
 
 _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "elu": nn.functional.elu_}
 
@@ -30,12 +32,19 @@ class Layers(nn.Module):
 
     def __init__(self, *widths: int, activation: str = "relu") -> None:
         super().__init__()
-        self._activate = _ACTIVATIONS[activation]
+        self._activation = activation
         self.layers = [Dense(inputs, outputs) for inputs, outputs in pairwise(widths)]
         for index, layer in enumerate(self.layers):
             self.add_module(str(index), layer)
 
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers[:-1]:
-            x = self._activate(layer(x))
-        return self.layers[-1](x)
+    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
+        """`frozen` says that only the input's gradient will be asked for."""
+        flat = x.reshape(-1, x.shape[-1])  # In place on a view, an activation's gradient is slow.
+        if rows.in_use():
+            parameters = [own for layer in self.layers for own in (layer.weight, layer.bias)]
+            flat = FusedLayers.apply(self._activation, frozen, flat, *parameters)
+        else:
+            for layer in self.layers[:-1]:
+                flat = _ACTIVATIONS[self._activation](layer(flat))
+            flat = self.layers[-1](flat)
+        return flat.view(*x.shape[:-1], -1)

@@ -43,6 +43,16 @@ class Counting(gym.Env):
         return self.obs, self.obs[TIME], ended and even, ended and not even, {"mixed": object()}
 
 
+class SlowToReplace(Counting):
+    """Never comes up a second time with the same index."""
+
+    def __init__(self, index, folder):
+        super().__init__(index)
+        if (mark := Path(folder, f"built-{index}")).exists():
+            time.sleep(3600)
+        mark.touch()
+
+
 class Faulty(Counting):
     """Fails at step `at` of its life, or at every step from there on.
 

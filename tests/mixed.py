@@ -35,8 +35,7 @@ def mixed_call(batch, policy):
     """A policy's inputs and noise, on the batch's device."""
     obs = {name: stacks[0] for name, stacks in batch.obs.items()}
     generator = torch.Generator().manual_seed(0)
-    noise = {
-        n: torch.randn(s, generator=generator) for n, s in policy.noise_shapes(4, True).items()
-    }
+    shapes = policy.noise_shapes(batch.mask.shape[1], True)
+    noise = {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
     noise = tree_map_only(torch.Tensor, lambda tensor: tensor.to(batch.action.device), noise)
     return Inputs(obs, batch.mask[0], batch.action[0], batch.legal[0]), noise

@@ -4,19 +4,24 @@ It holds no values, so these also fail if a plan or an update reads one back, wh
 stall the host.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import planfleet
 from planfleet.actors.controller import Controller
 from planfleet.algorithms.planet.config import PlaNet
+from planfleet.algorithms.ppo.config import PPO
+from planfleet.algorithms.sac.config import SAC
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.common.messages import Bundle
 from planfleet.common.protocols import Compute, Decision, Inputs
 from planfleet.learner.learner import Learner
+from tests.algorithms.model_free.builders import HYBRID, MEMORIES, SMALL, drawn, played
 from tests.fakes import Fake, FakePolicy, FakeUpdater, make_batch, make_spec
 from tests.mixed import mixed_batch, mixed_call, mixed_spec
 
@@ -85,6 +90,20 @@ def test_images_and_masked_choices_stay_on_their_device(config, choices):
     updater = config.make_updater(spec, META, seed=0)
     with Strays() as strays:
         results = updater.update(batch), policy.act(inputs, policy.initial_state(4), noise, True)
+    assert not strays.found
+    assert all(tensor.is_meta for tensor in tree_leaves(results))
+
+
+@pytest.mark.usefixtures("meta")
+@pytest.mark.parametrize("memory", [None, *MEMORIES])
+@pytest.mark.parametrize("kind", [SAC, partial(PPO, epochs=1, batch_size=8)])
+def test_an_actor_and_its_critics_stay_on_their_device(kind, memory):
+    config = kind(memory=memory, sequence_steps=2, **SMALL)
+    batch = tree_map_only(torch.Tensor, lambda own: own.to("meta"), played(config, drawn(config)))
+    policy, updater = config.make_policy(HYBRID, META), config.make_updater(HYBRID, META, seed=0)
+    inputs, noise = mixed_call(batch, policy)
+    with Strays() as strays:
+        results = updater.update(batch), policy.act(inputs, policy.initial_state(6), noise, True)
     assert not strays.found
     assert all(tensor.is_meta for tensor in tree_leaves(results))
 

@@ -100,7 +100,7 @@ class ActorCritic(Algorithm):
         self.critic_parts(spec)
 
     def unused_keys(self) -> dict[str, str]:
-        idle = {}
+        idle = dict[str, str]()
         if self.memory != "transformer":
             keys = ["attention_steps", "attention_blocks"]
             keys += ["memory_width", "sequence_steps", "burn_in"] * (self.memory is None)

@@ -107,10 +107,12 @@ class Critic(nn.Module):
             for _ in range(twins)
         )
 
-    def forward(self, features: Tensor, values: Tensor | None = None) -> list[Tensor]:
+    def forward(
+        self, features: Tensor, values: Tensor | None = None, frozen: bool = False
+    ) -> list[Tensor]:
         """Each head's outputs for the trunk's `features`."""
         joined = features if values is None else torch.cat([features, values], -1)
-        return [head(joined) for head in self.heads]
+        return [head(joined, frozen) for head in self.heads]
 
 
 class Networks(nn.Module):

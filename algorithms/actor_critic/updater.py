@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from planfleet.algorithms.actor_critic.cloning import cloning_loss
 from planfleet.algorithms.actor_critic.config import ActorCritic, scheduled
 from planfleet.algorithms.actor_critic.networks import Networks
-from planfleet.algorithms.compiling import compiled
+from planfleet.algorithms.compiling import compiled, fused
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.saving import Saved
 from planfleet.common.protocols import Batch, Compute, Tensors
@@ -46,16 +46,18 @@ class ActorCriticUpdater:
 
     def _keep(self, **parts: nn.Module | ClippedAdam | Tensor) -> None:
         """Names what a checkpoint holds beside the base's own."""
-        own = {"model": self.model, "cloning_adam": self._cloning_adam}
-        self._saved = Saved(self._generator, *own.items(), *parts.items())
+        parts |= {"model": self.model, "cloning_adam": self._cloning_adam}
+        self._saved = Saved(self._generator, *parts.items())
 
     def _adam(self, module: nn.Module, eps: float = 1e-8, **more: nn.Parameter) -> ClippedAdam:
         config, parameters = self._shared, dict(module.named_parameters()) | more
-        return ClippedAdam([(parameters, config.lr)], eps, config.max_grad_norm or math.inf)
+        max_norm = config.max_grad_norm or math.inf
+        return ClippedAdam([(parameters, config.lr)], eps, max_norm, self._compute)
 
     def _compiled(self, loss: Callable[P, R]) -> Callable[P, R]:
-        """`torch.compile` does not take recurrent layers, which are fused already."""
-        return loss if self._shared.memory in ("lstm", "gru") else compiled(loss, self._compute)
+        """`torch.compile` does not take recurrent layers."""
+        make = fused if self._shared.memory in ("lstm", "gru") else compiled
+        return make(loss, self._compute)
 
     def _lr_share(self, batch: Batch) -> float:
         config = self._shared

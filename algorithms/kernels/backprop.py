@@ -43,7 +43,7 @@ class FusedStack(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _refuse_second_derivatives()
+        refuse_second_derivatives()
         _, for_x, for_extra, _, *for_parameters = ctx.needs_input_grad
         trains = any(for_parameters)
         found: list[Tensor | None] = []
@@ -76,10 +76,10 @@ class OfLogits(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _refuse_second_derivatives()
+        refuse_second_derivatives()
         return None, ctx.slopes * grad.unsqueeze(-1), *[None] * (len(ctx.needs_input_grad) - 2)
 
 
-def _refuse_second_derivatives() -> None:
+def refuse_second_derivatives() -> None:
     if torch.is_grad_enabled():
         raise RuntimeError("The fused kernels have no second derivative, as create_graph needs.")

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -24,6 +24,9 @@ _SIGNATURES = {
     **{f"{name}_backward": 4 * _SIZE + 8 * _ARRAY for name in ACTIVATIONS},
     "decode": 4 * _SIZE + 3 * _ARRAY,
     "cross_entropy": 4 * _SIZE + 4 * _ARRAY,
+    "adam": _SIZE + 4 * _ARRAY + 3 * [ctypes.c_float] + 2 * _ARRAY,
+    "dense": 4 * _SIZE + 5 * _ARRAY,
+    "dense_backward": 4 * _SIZE + 8 * _ARRAY,
     "gru": 4 * _SIZE + 4 * _ARRAY,
     "gru_backward": 4 * _SIZE + 7 * _ARRAY,
     "shift": 5 * _SIZE + 4 * _ARRAY,
@@ -91,8 +94,13 @@ def sizes(x: Tensor) -> tuple[int, int, int, int]:
     return threads, heads[0] if heads else 1, rows, width
 
 
-def call(name: str, numbers: tuple[int, ...], *tensors: Tensor | None) -> None:
-    load()[name](*numbers, *[None if tensor is None else _address(tensor) for tensor in tensors])
+def call(name: str, plain: tuple[Any, ...], *tensors: Tensor | None) -> None:
+    load()[name](*plain, *[None if tensor is None else _address(tensor) for tensor in tensors])
+
+
+def table(tensors: Sequence[Tensor]) -> Any:
+    """Their addresses, as an argument. It does not keep them alive."""
+    return (ctypes.c_void_p * len(tensors))(*map(_address, tensors))
 
 
 def _address(tensor: Tensor) -> int:

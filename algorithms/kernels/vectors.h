@@ -8,12 +8,13 @@
 using Size = int64_t;
 constexpr int kLanes = 8;  // Also the size of SimNorm's groups.
 typedef float Vec __attribute__((vector_size(4 * kLanes), aligned(4)));
-typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 typedef const Vec* __restrict__ In;
 
 // Both give back an `x` that is NaN.
-inline Vec at_least(Vec x, Vec low) { return low > x ? low : x; }
-inline Vec at_most(Vec x, Vec high) { return high < x ? high : x; }
+template <class V>
+inline V at_least(V x, decltype(x) low) { return low > x ? low : x; }
+template <class V>
+inline V at_most(V x, decltype(x) high) { return high < x ? high : x; }
 
 // In every lane, the result of joining all lanes.
 template <class Join>
@@ -27,12 +28,13 @@ inline Vec max(Vec v) { return fold(v, [](Vec a, Vec b) { return at_least(a, b);
 
 // e^x as 2^k · 2^f with |f| ≤ 1/2, for x ≤ 80. The polynomial is within 1e-7 of 2^f. The floor
 // keeps denormal numbers, which are slow, out of what follows.
-inline Vec exponential(Vec x) {
+template <class V>
+inline V exponential(V x) {
   constexpr float kRound = 0x1.8p23f + 127;  // Leaves k + 127, its exponent, in the lowest bits.
-  const Vec power = at_least(x, Vec{} - 40) * 1.442695041f, k = power + kRound;
-  const Vec f = power - (k - kRound), f2 = f * f;
-  const Vec high = 0.240222421f + 0.0555073375f * f + (0.00967151297f + 0.00132647274f * f) * f2;
-  return (1 + 0.693146978f * f + high * f2) * Vec(Bits(k) << 23);
+  const V power = at_least(x, V{} - 40) * 1.442695041f, k = power + kRound;
+  const V f = power - (k - kRound), f2 = f * f;
+  const V high = 0.240222421f + 0.0555073375f * f + (0.00967151297f + 0.00132647274f * f) * f2;
+  return (1 + 0.693146978f * f + high * f2) * V(decltype(x < x)(k) << 23);
 }
 
 // Calls `work(part, head, row)` for each row of [heads, rows], in `parts` threads. The split is

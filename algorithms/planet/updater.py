@@ -30,7 +30,7 @@ class PlaNetUpdater:
             networks["target_value"] = self.target_value.requires_grad_(False)
         self._terminates = False
         groups = [(dict(self.model.named_parameters()), config.lr)]
-        self._adam = ClippedAdam(groups, eps=1e-4, max_norm=config.max_grad_norm)
+        self._adam = ClippedAdam(groups, eps=1e-4, max_norm=config.max_grad_norm, compute=compute)
         self._saved = Saved(self._generator, ("networks", networks), ("adam", self._adam))
         # The first termination adds a loss, and so changes the graph.
         self._loss = {flag: compiled(model_loss, compute) for flag in (False, True)}

@@ -36,7 +36,7 @@ def soft_value(
     if intent.gaussian is not None:
         values, entropy = intent.gaussian.squashed(noise)
         entropies.append(entropy[..., None])
-    twins = critic(features, values)
+    twins = critic(features, values, frozen=True)
     if intent.log_p is not None and branches is not None:
         chances = intent.log_p.exp()
         twins = [(q * chances).sum(-1, keepdim=True) / branches.count for q in twins]
@@ -47,11 +47,21 @@ def soft_value(
     return torch.minimum(*twins)[..., 0] + (entropy * temperatures).sum(-1), entropy
 
 
+def critic_features(model: Networks, batch: Batch, config: SAC) -> Tensor:
+    """Of the steps that the losses are for."""
+    return windows.features(model.critic, batch, slice(config.lead_steps + config.trained_steps))
+
+
 def critic_loss(
-    model: Networks, target: Critic, batch: Batch, temperatures: Tensor, noise: Tensor, config: SAC
-) -> tuple[Tensor, Tensor, Tensors]:
-    """Also returns the critics' features, for the actor's loss."""
-    actor, steps = model.actor, config.lead_steps + config.trained_steps
+    model: Networks,
+    target: Critic,
+    batch: Batch,
+    features: Tensor,
+    temperatures: Tensor,
+    noise: Tensor,
+    config: SAC,
+) -> tuple[Tensor, Tensors]:
+    actor, steps = model.actor, len(features)
     with torch.no_grad():
         # Without a memory, all returns end at the last observation, which padding repeats.
         rows = slice(None) if config.memory else slice(-1, None)
@@ -60,13 +70,12 @@ def critic_loss(
         value = value[1:] if config.memory else value.expand_as(batch.reward)
         returns = n_step_returns(batch, value, config.discount, config.return_steps)
 
-    features, action = windows.features(model.critic, batch, slice(steps)), batch.action[:steps]
-    count = noise.shape[-1]
+    action, count = batch.action[:steps], noise.shape[-1]
     q = torch.stack(model.critic(features, action[..., :count] if count else None))
     q = (q * action[..., count:]).sum(-1) / actor.branches.count if actor.branches else q[..., 0]
     shares = windows.shares(windows.after_burn_in(batch, steps, config.lead_steps))
     loss = 0.5 * (shares * (q - returns).square()).sum()
-    return loss, features.detach(), {"learner/value": (shares * returns).sum()}
+    return loss, {"loss/critic": loss.detach(), "learner/value": (shares * returns).sum()}
 
 
 def actor_loss(

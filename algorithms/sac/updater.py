@@ -1,4 +1,4 @@
-"""One SAC update: the critics, then the actor and the temperatures, then the target critics."""
+"""One SAC update: the critics beside the actor and the temperatures, and then the targets."""
 
 import copy
 import math
@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
-from planfleet.algorithms.compiling import begin_step
-from planfleet.algorithms.optimizing import follow
+from planfleet.algorithms.compiling import begin_step, fused
+from planfleet.algorithms.optimizing import Slopes, follow
+from planfleet.algorithms.pairing import Pair
 from planfleet.algorithms.sac.config import SAC
-from planfleet.algorithms.sac.losses import actor_loss, critic_loss
+from planfleet.algorithms.sac.losses import actor_loss, critic_features, critic_loss
 from planfleet.common.protocols import STORED, Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 
@@ -31,31 +32,36 @@ class SACUpdater(ActorCriticUpdater):
             critic_adam=self._critic_adam,
             actor_adam=self._actor_adam,
         )
-        self._critic_loss, self._actor_loss = (
-            self._compiled(critic_loss),
-            self._compiled(actor_loss),
-        )
+        self._features = fused(critic_features, compute)
+        self._critic_loss, self._actor_loss = map(self._compiled, (critic_loss, actor_loss))
+        self._pair = Pair(compute)
 
     def update(self, batch: Batch) -> Tensors:
         begin_step()
-        config, model, rate = self._config, self.model, self._lr_share(batch)
-        temperatures = self.log_temperatures.detach().exp()
+        config, model, logs = self._config, self.model, self.log_temperatures
+        features = self._features(model, batch, config)
+        next_noise = self._noise(batch, len(batch.reward) + 1 if config.memory else 1)
+        noise, terms = self._noise(batch, len(features)), dict[str, Tensor]()
 
-        noise = self._noise(batch, len(batch.reward) + 1 if config.memory else 1)
-        loss, features, terms = self._critic_loss(
-            model, self.target, batch, temperatures, noise, config
-        )
-        terms["loss/critic"] = loss.detach()
-        terms["learner/critic_grad_norm"] = self._critic_adam.minimize(loss, rate)
+        def for_critics() -> Slopes:
+            loss, own = self._critic_loss(
+                model, self.target, batch, features, logs.detach().exp(), next_noise, config
+            )
+            terms.update(own)
+            return self._critic_adam.slopes(loss)
 
-        noise = self._noise(batch, len(features))
-        loss, more = self._actor_loss(model, batch, features, self.log_temperatures, noise, config)
-        terms["learner/actor_grad_norm"] = self._actor_adam.minimize(loss, rate)
+        def for_actor() -> Slopes:
+            loss, own = self._actor_loss(model, batch, features.detach(), logs, noise, config)
+            terms.update(own)
+            return self._actor_adam.slopes(loss)
+
+        (of_critics, of_actor), rate = self._pair(for_critics, for_actor), self._lr_share(batch)
+        terms["learner/critic_grad_norm"] = self._critic_adam.step(of_critics, rate)
+        terms["learner/actor_grad_norm"] = self._actor_adam.step(of_actor, rate)
         if STORED in batch.extras and self._cloning_share(batch):
             terms["loss/cloning"] = self._clone(batch, len(features), config.lead_steps, rate)
-
         follow(self.target, model.critic, config.tau)
-        return {tag: term.clone() for tag, term in (terms | more).items()}
+        return {tag: terms[tag].clone() for tag in sorted(terms)}
 
     def load_weights(self, weights: Tensors) -> None:
         super().load_weights(weights)

@@ -36,9 +36,13 @@ class TDMPC2Updater:
             ],
             eps=1e-8,
             max_norm=config.max_grad_norm,
+            compute=compute,
         )
         self._policy_adam = ClippedAdam(
-            [(self._parameters("policy"), config.lr)], eps=1e-5, max_norm=config.max_grad_norm
+            [(self._parameters("policy"), config.lr)],
+            eps=1e-5,
+            max_norm=config.max_grad_norm,
+            compute=compute,
         )
         self._saved = Saved(
             self._generator,

@@ -13,7 +13,7 @@ AUTO = Compute(compile="auto")
 
 def forget():
     rows.load.cache_clear()
-    compiling._has_kernels.cache_clear()
+    compiling._built.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from planfleet.algorithms import bins
 from planfleet.algorithms.activations import simnorm
+from planfleet.algorithms.dense import Layers
 from planfleet.algorithms.kernels import rows
 from planfleet.algorithms.layers import MLP, Ensemble
 from tests.algorithms.test_parts import randomized
@@ -115,3 +116,29 @@ def test_arrays_may_start_anywhere_and_must_be_float32():
     assert_close(rows.normed_backward(x, norm, None, grad), rows.normed_backward(*aligned, grad))
     with pytest.raises(TypeError, match="float32"):
         rows.normed(x.double(), norm, None, out)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "elu"])
+@pytest.mark.parametrize(
+    ("count", "widths", "threads"),
+    [(1, (3, 1), 1), (37, (5, 19, 70, 2), 1), (256, (4, 256, 256, 1), 2)],
+)
+def test_dense_layers_and_their_gradients_equal_the_plain_ones(activation, count, widths, threads):
+    layers, generator = Layers(*widths, activation=activation), torch.Generator().manual_seed(0)
+    for parameter in layers.parameters():
+        torch.nn.init.normal_(parameter, 0, parameter.shape[-1] ** -0.5, generator)
+    x = torch.randn(count, widths[0], generator=generator, requires_grad=True)
+    slope = torch.randn(count, widths[-1], generator=generator)
+
+    def results(run):
+        return (y := run(x)), torch.autograd.grad(y, [x, *layers.parameters()], slope)
+
+    torch.set_num_threads(threads)
+    try:
+        found = results(rows.with_kernels(layers))
+    finally:
+        torch.set_num_threads(1)
+    torch.testing.assert_close(found, results(layers), atol=1e-4, rtol=1e-4)
+    frozen = rows.with_kernels(layers)(x, frozen=True)
+    torch.testing.assert_close(torch.autograd.grad(frozen, x, slope), found[1][:1])
+    assert rows.with_kernels(layers)(x * torch.nan).isnan().all()

@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.common.protocols import Compute
 
 
 @pytest.fixture
@@ -13,18 +14,20 @@ def network():
     return torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(4, 1))
 
 
-def make_adam(network):
+@pytest.fixture(params=[False, True])
+def adam(request, network):
     groups = [dict(layer.named_parameters(str(n))) for n, layer in enumerate(network)]
-    return ClippedAdam(list(zip(groups, (0.01, 0.03), strict=True)), eps=1e-5, max_norm=2.0)
+    groups = list(zip(groups, (0.02, 0.06), strict=True))
+    return ClippedAdam(groups, eps=1e-5, max_norm=2.0, compute=Compute(compile=request.param))
 
 
-def test_it_follows_torchs_adam_with_clipping(network):
-    ours, plain = make_adam(network), copy.deepcopy(network)
+def test_it_follows_torchs_adam_with_clipping(network, adam):
+    plain = copy.deepcopy(network)
     groups = [{"params": plain[0].parameters(), "lr": 0.01}, {"params": plain[1].parameters()}]
     theirs, norms = torch.optim.Adam(groups, lr=0.03, eps=1e-5), []
     for scale in (0.1, 30, 0.01, 5) * 3:
         x = torch.randn(8, 3)
-        norms.append(ours.minimize(scale * network(x).square().mean()))
+        norms.append(adam.minimize(scale * network(x).square().mean(), rate=0.5))
         (scale * plain(x).square().mean()).backward()
         assert_close(norms[-1], torch.nn.utils.clip_grad_norm_(plain.parameters(), 2.0))
         theirs.step()
@@ -33,8 +36,7 @@ def test_it_follows_torchs_adam_with_clipping(network):
     assert_close(network.state_dict(), plain.state_dict())
 
 
-def test_a_loss_that_is_not_finite_changes_nothing(network):
-    adam = make_adam(network)
+def test_a_loss_that_is_not_finite_changes_nothing(network, adam):
     adam.minimize(network(torch.ones(3)).sum())
     before = copy.deepcopy((network.state_dict(), adam.state()))
     adam.minimize(network(torch.ones(3)).sum() + torch.inf)

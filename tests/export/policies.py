@@ -18,9 +18,8 @@ SHORT_PLANS = {"tdmpc2.horizon": 2, "tdmpc2.iterations": 1}
 
 
 def drawn_policy(seen, actions, masked=False, spread=0.3, **settings):
-    config = resolve(
-        from_mapping({"task": "robot:make", "preset": "tiny"} | SHORT_PLANS | settings)
-    )
+    own = {} if "algorithm" in settings else SHORT_PLANS
+    config = resolve(from_mapping({"task": "robot:make", "preset": "tiny"} | own | settings))
     spec = TaskSpec(
         obs=obs_specs(seen, config.env),
         action=action_spec(actions),
@@ -34,7 +33,8 @@ def drawn_policy(seen, actions, masked=False, spread=0.3, **settings):
     for tensor in weights.values():
         if tensor.is_floating_point():
             tensor += spread * torch.randn(tensor.shape, generator=generator)
-    weights["task_terminates"].fill_(masked)
+    if "task_terminates" in weights:
+        weights["task_terminates"].fill_(masked)
     arrays = to_arrays(weights | Normalizer(spec, "cpu").state())
     write_policy(path := Path("drawn.safetensors"), config, spec, Weights(0, arrays), None)
     return path

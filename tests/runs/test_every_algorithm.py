@@ -21,13 +21,19 @@ from tests.export.test_onnx import exported, with_the_files_noise
 from tests.multitask.tasks import NAMES
 from tests.runs.folders import wait_until
 
-SHORT = {"batch_size": 4, "horizon": 2, "iterations": 1}
+_PLANS = {"horizon": 2, "iterations": 1}
+SHORT = {"tdmpc2": _PLANS, "planet": _PLANS, "ppo": {"rollout_steps": 8, "epochs": 1}}
 
 
 @pytest.fixture(params=list(ALGORITHMS))
-def train(request):
-    name = request.param
-    usual = {"algorithm": name, "preset": "tiny", name: SHORT, "task": "examples.beacon:Beacon"}
+def algorithm(request):
+    return request.param
+
+
+@pytest.fixture
+def train(algorithm):
+    usual = {"algorithm": algorithm, "preset": "tiny", "task": "examples.beacon:Beacon"}
+    usual |= {algorithm: {"batch_size": 4, **SHORT.get(algorithm, {})}, "actors": {"envs": 4}}
     usual |= {"runtime": "inline", "steps": 48, "eval": {"episodes": 0}}
     return lambda **settings: planfleet.train(**usual | settings)
 
@@ -40,14 +46,15 @@ def test_a_seed_repeats_and_a_run_goes_on_from_its_checkpoint(train):
     one, other = (train(replay={"augment": "shift,cutout"}) for _ in range(2))
     np.testing.assert_equal(before := weights(one), weights(other))
     resumed = planfleet.resume(one.dir, steps=56)
-    assert (resumed.summary["steps"], resumed.summary["updates"]) == (56, 28)
+    assert resumed.summary["steps"] == 56
+    assert resumed.summary["updates"] * 48 == one.summary["updates"] * 56
     moved = max(
         np.abs(weights(resumed)[key] - own).max() for key, own in before.items() if own.ndim == 2
     )
     assert 0 < moved < 0.02
 
 
-def test_a_live_run_takes_another_actor(train, runtime, tmp_path):
+def test_a_live_run_takes_another_actor(algorithm, train, runtime, tmp_path):
     def scale():
         wait_until(tmp_path / "run", lambda summary: summary["updates"])
         ask_to_scale(tmp_path / "run", 2)
@@ -60,9 +67,10 @@ def test_a_live_run_takes_another_actor(train, runtime, tmp_path):
         )
         signal.raise_signal(signal.SIGINT)
 
+    warmup = {} if algorithm == "ppo" else {"warmup_steps": 8}
     (thread := threading.Thread(target=scale, daemon=True)).start()
     with pytest.raises(KeyboardInterrupt):
-        train(runtime=runtime, steps=10**6, warmup_steps=8, run_dir="run", max_seconds=120)
+        train(runtime=runtime, steps=10**6, run_dir="run", max_seconds=120, **warmup)
     thread.join()
     assert "count: 2" in (tmp_path / "run/config.yaml").read_text()
 
@@ -79,8 +87,12 @@ def test_it_trains_offline_on_its_own_replay(train, monkeypatch, tmp_path):
     assert np.isfinite(run.summary["eval_return"])
 
 
-def test_it_takes_several_tasks_and_a_symmetry(train):
+def test_it_takes_several_tasks(train):
     assert train(task=NAMES, eval={"episodes": 1}).summary["dropped_steps"] == 0
+
+
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "ppo"])
+def test_off_policy_it_takes_a_symmetry(train):
     plain, mirrored = (train(task="CartPole-v1", replay={"symmetry": on}) for on in (False, True))
     assert any((own != weights(mirrored)[key]).any() for key, own in weights(plain).items())
 
