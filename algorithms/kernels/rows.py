@@ -19,7 +19,7 @@ LANES = 8
 ACTIVATIONS = ("mish", "simnorm")
 _NUMBERS_PER_THREAD = 16_384
 _SIZE, _ARRAY = [ctypes.c_int64], [ctypes.c_void_p]
-_SIGNATURES = {
+_SIGNATURES: dict[str, Any] = {
     **dict.fromkeys(ACTIVATIONS, 4 * _SIZE + 6 * _ARRAY),
     **{f"{name}_backward": 4 * _SIZE + 8 * _ARRAY for name in ACTIVATIONS},
     "decode": 4 * _SIZE + 3 * _ARRAY,
@@ -100,7 +100,8 @@ def call(name: str, plain: tuple[Any, ...], *tensors: Tensor | None) -> None:
 
 def table(tensors: Sequence[Tensor]) -> Any:
     """Their addresses, as an argument. It does not keep them alive."""
-    return (ctypes.c_void_p * len(tensors))(*map(_address, tensors))
+    array: Any = ctypes.c_void_p * len(tensors)
+    return array(*map(_address, tensors))
 
 
 def _address(tensor: Tensor) -> int:

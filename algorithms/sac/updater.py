@@ -33,7 +33,8 @@ class SACUpdater(ActorCriticUpdater):
             actor_adam=self._actor_adam,
         )
         self._features = fused(critic_features, compute)
-        self._critic_loss, self._actor_loss = map(self._compiled, (critic_loss, actor_loss))
+        self._critic_loss = self._compiled(critic_loss)
+        self._actor_loss = self._compiled(actor_loss)
         self._pair = Pair(compute)
 
     def update(self, batch: Batch) -> Tensors:

@@ -60,3 +60,26 @@ def test_one_model_learns_three_tasks_of_two_sizes():
     run = planfleet.train(task=[*goals], steps=90_000, seed=1)
     *_, final = (row for row in read_rows(run.dir) if "eval/return" in row)
     assert all(final[f"eval/return/{task}"] >= goal for task, goal in goals.items()), final
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "task", "goal", "steps", "memory"),
+    [
+        ("sac", "Pendulum-v1", -200, 20_000, None),
+        ("sac", "CartPole-v1", 475, 100_000, None),
+        ("ppo", "CartPole-v1", 500, 100_000, None),
+        ("ppo", "InvertedPendulum-v5", 950, 200_000, None),
+        ("sac", "examples.courier:Courier", 1.9, 100_000, None),
+        ("ppo", "examples.courier:Courier", 1.9, 200_000, None),
+        *(
+            (algorithm, "examples.recall:Recall", 0.95, 50_000, memory)
+            for algorithm in ("sac", "ppo")
+            for memory in ("lstm", "gru", "transformer")
+        ),
+    ],
+)
+def test_the_model_free_methods_solve(algorithm, task, goal, steps, memory):
+    own = {"algorithm": algorithm, algorithm: {"memory": memory}}
+    run = planfleet.train(task=task, steps=steps, stop_at_return=goal, seed=1, **own)
+    assert run.summary["eval_return"] >= goal
+    assert run.summary["dropped_steps"] == 0
