@@ -41,10 +41,11 @@ class Blueprint:
         config = self.config
         if config.data.offline:
             return Schedule(0, 0, 1.0, 1, 1, first_updates=config.updates)
+        ratio = 1.0 if config.method.data_needs(self.spec).rollouts else config.updates_per_step
         return Schedule(
             steps=config.steps,
             warmup_steps=config.warmup_steps,
-            updates_per_step=None if config.updates_per_step == "free" else config.updates_per_step,
+            updates_per_step=None if ratio == "free" else ratio,
             envs_per_actor=config.actors.envs,
             total_envs=config.actors.total_envs,
             random_warmup=config.init_from is None,

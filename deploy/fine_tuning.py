@@ -50,6 +50,13 @@ def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str,
     stored = read_policy(user_path(config.init_from))
     _check_tasks(stored, list(spec.tasks))
     trained.controller(stored._replace(spec=spec), config, Compute())
+    before = resolve(stored.settings).method
+    for key in config.method.fixed_keys:
+        if (old := getattr(before, key)) != (new := getattr(config.method, key)):
+            log.warning(
+                "The policy was trained with %s.%s=%s, and its weights may not suit %s.",
+                *(config.algorithm, key, old, new),
+            )
     if stored.spec.action != spec.action:
         log.warning(
             "The policy's actions were %s, and this task's are %s. It now acts in the new ranges.",

@@ -18,6 +18,7 @@ from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.replay.config import least_capacity
 
 _FEW_EPISODES = 3
 
@@ -80,8 +81,8 @@ def check_replay(config: RunConfig, spec: TaskSpec, feed: Feed | None) -> None:
             f"{config.algorithm} learns from its own steps, and can only imitate a data set. "
             "Give that a data.demo_share above 0."
         )
-    # A run's last rollout may be half as long again, and each step may be an episode.
-    least = 3 * needs.rollouts.steps + 2 * config.actors.total_envs + (feed.rows if feed else 0)
+    least = least_capacity(needs.rollouts, spec, config.actors.total_envs)
+    least += feed.rows if feed else 0
     if config.replay.capacity < least:
         raise InputError(
             f"replay.capacity={config.replay.capacity:,} may not hold a rollout of "

@@ -8,9 +8,10 @@ from pydantic import Field, field_validator
 from planfleet.common.arrays import ArraySpec
 from planfleet.common.errors import InputError
 from planfleet.common.machine import memory_bytes
-from planfleet.common.protocols import DataNeeds
+from planfleet.common.protocols import DataNeeds, Rollouts
 from planfleet.common.settings import DERIVED, Settings
 from planfleet.common.specs import TaskSpec
+from planfleet.replay.pacing import MOST_CHUNK_STEPS
 
 _USUAL_CAPACITY = 1_000_000
 _MODEST_BYTES = 2 * 10**9
@@ -54,12 +55,22 @@ class Stock(NamedTuple):
     """The places that they take beside the ring."""
 
 
-def default_capacity(steps: int, spec: TaskSpec, needs: DataNeeds) -> int:
+def default_capacity(steps: int, spec: TaskSpec, needs: DataNeeds, envs: int) -> int:
     """A short run with images is not refused for memory that it would never fill."""
     if needs.rollouts:
-        return _ROLLOUTS_KEPT * needs.rollouts.steps
+        return max(
+            _ROLLOUTS_KEPT * needs.rollouts.steps, least_capacity(needs.rollouts, spec, envs)
+        )
     seen_bytes = sum(array.nbytes for array in (*spec.observed.values(), *needs.extras.values()))
     return min(max(_MODEST_BYTES // seen_bytes, steps + steps // 10, 2), _USUAL_CAPACITY)
+
+
+def least_capacity(rollouts: Rollouts, spec: TaskSpec, envs: int) -> int:
+    """For a rollout and a half, and a turn of every actor with its earlier frames.
+
+    A step that is a whole episode takes two rows.
+    """
+    return 3 * rollouts.steps + 2 * envs * (MOST_CHUNK_STEPS + spec.frame_stack)
 
 
 def columns(spec: TaskSpec, extras: Mapping[str, ArraySpec]) -> dict[str, ArraySpec]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from planfleet.common.messages import Permit
 
+MOST_CHUNK_STEPS = 32
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -22,7 +24,7 @@ class Schedule:
     @property
     def chunk_steps(self) -> int:
         """Chunks shrink as environments multiply, which bounds the steps in flight."""
-        return min(max(512 // self.total_envs, 4), 32)
+        return min(max(512 // self.total_envs, 4), MOST_CHUNK_STEPS)
 
 
 class Pacer:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from planfleet.common.arrays import ArraySpec
+from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, Compute, Policy
 from planfleet.common.settings import Keys
 from planfleet.common.specs import TASK, TaskSpec, parts_under
@@ -85,6 +86,11 @@ class ActorCritic(Algorithm):
         slots = (self.attention_steps - 1) * (width + 1)
         return {"lstm": 2 * width, "gru": width, "transformer": slots, None: 0}[self.memory]
 
+    @property
+    def log_std_offset(self) -> float:
+        """Added to a spread that is a parameter. As a setting, it also acts on trained weights."""
+        return 0.0
+
     def stored_memories(self) -> dict[str, ArraySpec]:
         """Extras: each role's state before the step."""
         state = ArraySpec(shape=(self.memory_state_width,), dtype="float32")
@@ -97,7 +103,8 @@ class ActorCritic(Algorithm):
         return parts_under(keys, spec.obs, f"{self.name}.critic_keys")
 
     def check_task(self, spec: TaskSpec) -> None:
-        self.critic_parts(spec)
+        for name in spec.obs.keys() - {*self.critic_parts(spec), *spec.unprivileged().obs}:
+            raise InputError(f"{name} is privileged, but {self.name}.critic_keys leaves it out.")
 
     def unused_keys(self) -> dict[str, str]:
         idle = dict[str, str]()

@@ -66,6 +66,7 @@ class Actor(nn.Module):
         )
         free = self._values and not config.squashes
         self.log_std = nn.Parameter(torch.zeros(self._values)) if free else None
+        self._offset = config.log_std_offset
         self.branches = Branches(action.branches) if action.choices else None
         used = used_actions(spec)
         table = None if used is None else torch.tensor(used, dtype=torch.float32)
@@ -84,7 +85,7 @@ class Actor(nn.Module):
             if self.log_std is None:
                 log_std = outputs[..., values : 2 * values].clamp(*_LOG_STD_RANGE)
             else:
-                log_std = self.log_std.expand_as(mean)
+                log_std = (self.log_std + self._offset).expand_as(mean)
             gaussian = Gaussian(mean, log_std, self.used_values(obs))
         return Intent(gaussian, log_p), state
 

@@ -1,5 +1,6 @@
 """PPO's settings and presets. The defaults are the paper's for MuJoCo, `published`."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -16,7 +17,7 @@ _LEAST_STEPS_PER_ENV = 16
 
 
 def _for_cpus(width: int, steps: int) -> dict[str, Any]:
-    """Our own choices, for runs of minutes. docs/ppo.md says how they were tuned."""
+    """Our own choices, for runs of minutes."""
     return {
         "steps": steps,
         "actors.envs": 16,
@@ -67,7 +68,7 @@ class PPO(ActorCritic):
     entropy_weight_end: NonNegativeFloat | None = None
     """What `entropy_weight` moves to over the run."""
     initial_std: PositiveFloat = 1.0
-    """The spread of continuous actions at first, where their range is -1 to 1."""
+    """The spread of continuous actions at first, for a range of -1 to 1. Training scales it."""
     target_kl: PositiveFloat | None = None
     """Adapt the learning rate, to keep the divergence from a rollout's policy near this."""
 
@@ -76,6 +77,10 @@ class PPO(ActorCritic):
         """Of a data set's windows, which have no stored memory."""
         return self.trained_steps // 2
 
+    @property
+    def log_std_offset(self) -> float:
+        return math.log(self.initial_std)
+
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         steps = max(_USUAL_ROLLOUT, _LEAST_STEPS_PER_ENV * envs)
         return {"ppo.rollout_steps": steps, "ppo.batch_size": steps // _USUAL_MINIBATCHES}
@@ -83,7 +88,11 @@ class PPO(ActorCritic):
     def unused_keys(self) -> dict[str, str]:
         reason = "algorithm=ppo, which makes one update of each ppo.rollout_steps"
         unused = super().unused_keys() | dict.fromkeys(["warmup_steps", "updates_per_step"], reason)
-        return unused | ({"ppo.lr_end": "ppo.target_kl"} if self.target_kl else {})
+        if self.target_kl:
+            unused["ppo.lr_end"] = "ppo.target_kl"
+        if not self.cloning_weight:
+            unused["data.path"] = "ppo.cloning_weight=0"
+        return unused
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
         """Each step keeps the distribution of its action, and that action before clipping."""

@@ -1,6 +1,5 @@
 """One PPO update: a rollout's advantages, and then its epochs."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -26,8 +25,6 @@ class PPOUpdater(ActorCriticUpdater):
     def __init__(self, config: PPO, spec: TaskSpec, compute: Compute, seed: int) -> None:
         super().__init__(config, spec, compute, seed)
         self._config, self._windows = config, config.data_needs(spec).batch_size
-        if (log_std := self.model.actor.log_std) is not None:
-            torch.nn.init.constant_(log_std, math.log(config.initial_std))
         self._model_adam = self._adam(self.model, eps=1e-5)
         self.adapted = torch.ones((), device=compute.device)
         """With `target_kl`, the learning rate as a share of `lr`."""
@@ -91,10 +88,10 @@ class PPOUpdater(ActorCriticUpdater):
         self.adapted.mul_(factor).clamp_(least, most)
 
     def _minibatches(self, batch: Batch) -> Iterator[Batch]:
-        """Whole windows, shuffled. The last is filled up from the first, to keep one shape."""
+        """Whole windows, shuffled. To keep one shape, a few are left out or repeated."""
         count, size, device = batch.mask.shape[1], self._windows, batch.mask.device
         order = torch.randperm(count, generator=self._generator, device=device)
-        places = torch.arange(math.ceil(count / size) * size, device=device) % count
+        places = torch.arange(max(round(count / size), 1) * size, device=device) % count
         return (windows.select(batch, numbers) for numbers in order[places].split(size))
 
 

@@ -17,7 +17,9 @@ def _for_cpus(width: int, steps: int) -> dict[str, Any]:
         "sac.actor_widths": [width] * 2,
         "sac.critic_widths": [width] * 2,
         "sac.batch_size": 128,
-        "sac.lr": 1e-3,
+        "sac.lr": 3e-3,
+        "sac.tau": 0.02,
+        "sac.choice_entropy_share": 0.5,
         "sac.return_steps": 3,
         "sac.initial_temperature": 0.2,
     }

@@ -136,14 +136,15 @@ def _derived(
 ) -> dict[str, Any]:
     """Follows the algorithm's own defaults for the task."""
     needs, offline = config.method.data_needs(spec), config.data.offline
-    ratio = 1.0 if config.updates_per_step == "free" else config.updates_per_step
+    ratio = 1.0 if needs.rollouts or config.updates_per_step == "free" else config.updates_per_step
     updates = config.updates if has_updates else math.ceil(ratio * config.steps)
     warmup = max(config.warmup_steps, _WARMUP_STEPS_PER_ENV * config.actors.total_envs)
     # An evaluation costs as much as collecting its steps, so it should not come much more often.
     every = min(max(10 * (spec.episode_steps or 500), 1000), 5000) * (len(spec.tasks) or 1)
     if config.stop_at_return is None:
         every = max(every, min((updates if offline else config.steps) // 50, 25_000))
-    own_rows = 2 if offline else default_capacity(config.steps, spec, needs)
+    envs = config.actors.total_envs
+    own_rows = 2 if offline else default_capacity(config.steps, spec, needs, envs)
     return {
         "updates": updates,
         "warmup_steps": 0 if config.data.path or needs.rollouts else min(warmup, config.steps // 2),

@@ -191,7 +191,9 @@ class RunConfig(Settings):
         if not self.data.path:
             keys = ["data.first_updates", *(f"{self.algorithm}.{k}" for k in self.method.data_keys)]
             unused |= dict.fromkeys(keys, "no data.path")
-        elif self.updates_per_step == "free":
+        elif (
+            self.updates_per_step == "free" and "updates_per_step" not in self.method.unused_keys()
+        ):
             unused["data.first_updates"] = "updates_per_step=free"
         return unused
 

@@ -83,3 +83,10 @@ def test_the_model_free_methods_solve(algorithm, task, goal, steps, memory):
     run = planfleet.train(task=task, steps=steps, stop_at_return=goal, seed=1, **own)
     assert run.summary["eval_return"] >= goal
     assert run.summary["dropped_steps"] == 0
+
+
+@pytest.mark.parametrize(("algorithm", "steps"), [("sac", 10_000), ("ppo", 50_000)])
+def test_without_a_memory_recall_is_a_guess(algorithm, steps):
+    task, evaluation = "examples.recall:Recall", {"episodes": 200, "every": steps}
+    run = planfleet.train(algorithm=algorithm, task=task, steps=steps, eval=evaluation, seed=1)
+    assert run.summary["eval_return"] == pytest.approx(0.25, abs=0.1)

@@ -22,9 +22,9 @@ TARGET, RUN = "tests.envs:Target", Path("run")
 only_on_ray = pytest.mark.parametrize("runtime", ["ray"], indirect=True)
 
 
-def train(algorithm, **settings):
+def train(algorithm, file=None, **settings):
     usual = {"preset": "tiny", "runtime": "inline", "eval": {"episodes": 0}}
-    return planfleet.train(algorithm=algorithm, **usual | settings)
+    return planfleet.train(file, algorithm=algorithm, **usual | settings)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,8 @@ def test_it_learns_a_task_and_a_clone_learns_it_from_ten_episodes(algorithm, set
     if algorithm == "sac":
         use = {"updates": 100, "data": {"path": "demos-v0", "offline": True}}
     use[algorithm] = {"cloning_weight": 10, "batch_size": 32}
-    clone = train(algorithm, task=TARGET, eval={"episodes": 10}, **use)
+    Path("shared.yaml").write_text("updates_per_step: free")
+    clone = train(algorithm, "shared.yaml", task=TARGET, eval={"episodes": 10}, **use)
     assert clone.summary["eval_return"] > 8.5
 
 
@@ -69,12 +70,34 @@ def test_ppo_keeps_its_lag_and_goes_on_while_a_killed_actor_is_missing(runtime):
         with pytest.raises(KeyboardInterrupt):
             train("ppo", runtime=runtime, run_dir=RUN, steps=10**8, **settings)
         assert killing.result()["actors"] == 1
-    assert {lag for _, lag in logged(RUN, "replay/rollout_lag")} <= {0, 1}
+    assert max(lag for _, lag in logged(RUN, "replay/rollout_lag")) <= 1
+
+
+def test_small_rollouts_of_many_actors_keep_their_earlier_frames():
+    settings = {"env": {"frame_stack": 3, "normalize": True}, "actors": {"count": 10}}
+    run = train(
+        "ppo", task="Pendulum-v1", steps=1280, ppo={"rollout_steps": 64, "epochs": 1}, **settings
+    )
+    assert read_policy(run.dir).weights.arrays["normalizer/state/count"] == 1280
+
+
+def test_fine_tuning_can_narrow_the_spread_and_warns_of_another_activation(capsys):
+    first = train("ppo", task=TARGET, steps=32, ppo={"activation": "relu", "lr": 1e-9})
+    run = train("ppo", init_from=first.dir, steps=32, ppo={"initial_std": 0.1, "lr": 1e-9})
+    assert "trained with ppo.activation=relu" in capsys.readouterr().err
+    [(_, wide)], [(_, narrow)] = (logged(own.dir, "learner/entropy") for own in (first, run))
+    assert wide - narrow == pytest.approx(np.log(10))
 
 
 def test_ppo_learns_from_each_step_once_also_across_a_resume(runtime):
     settings = {"task": "tests.envs:Counting", "env": {"normalize": True}, "actors": {"envs": 4}}
-    own = {"rollout_steps": 64, "epochs": 1, "memory": "gru", "sequence_steps": 8}
+    own = {
+        "rollout_steps": 64,
+        "epochs": 1,
+        "memory": "gru",
+        "sequence_steps": 8,
+        "max_policy_lag": 0,
+    }
     run = train("ppo", runtime=runtime, steps=200, ppo=own, **settings)
     run = planfleet.resume(run.dir, steps=330)
     assert (run.summary["steps"], run.summary["updates"]) == (332, 5)
@@ -134,6 +157,11 @@ def test_an_actor_that_trained_beside_a_privileged_critic_acts_without_its_parts
         ("ppo", {"replay": {"symmetry": True}}, "cannot mirror"),
         ("ppo", {"updates_per_step": 2}, "no effect with algorithm=ppo"),
         ("ppo", {"ppo": {"target_kl": 0.01, "lr_end": 0}}, r"no effect with ppo\.target_kl"),
+        (
+            "ppo",
+            {"ppo": {"cloning_weight": 0}, "data": {"path": "a-v0"}},
+            "data.path has no effect",
+        ),
         ("ppo", {"replay": {"capacity": 1000}}, "may not hold a rollout"),
     ],
 )
