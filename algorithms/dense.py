@@ -10,6 +10,8 @@ from planfleet.algorithms.kernels import rows
 from planfleet.algorithms.kernels.dense import FusedLayers
 
 _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "elu": nn.functional.elu_}
+_MOST_FUSED_ROWS = 512
+"""With more, torch's products are as fast, and what its calls cost no longer counts."""
 
 
 class Dense(nn.Linear):
@@ -40,7 +42,7 @@ class Layers(nn.Module):
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
         """`frozen` says that only the input's gradient will be asked for."""
         flat = x.reshape(-1, x.shape[-1])  # In place on a view, an activation's gradient is slow.
-        if rows.in_use():
+        if rows.in_use() and len(flat) <= _MOST_FUSED_ROWS:
             parameters = [own for layer in self.layers for own in (layer.weight, layer.bias)]
             flat = FusedLayers.apply(self._activation, frozen, flat, *parameters)
         else:

@@ -143,6 +143,8 @@ def _derived(
     every = min(max(10 * (spec.episode_steps or 500), 1000), 5000) * (len(spec.tasks) or 1)
     if config.stop_at_return is None:
         every = max(every, min((updates if offline else config.steps) // 50, 25_000))
+    if needs.rollouts and not offline:  # In between, the weights stay the same.
+        every = max(every, needs.rollouts.steps)
     envs = config.actors.total_envs
     own_rows = 2 if offline else default_capacity(config.steps, spec, needs, envs)
     return {
