@@ -82,16 +82,17 @@ def _as_line(evaluation: Evaluation) -> str:
 
 def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None = None) -> Result:
     """A policy of several tasks plays those that the overrides name, or else all."""
+    encoder = video.gif if video_file is None else _encoder_for(video_file)
     stored = read_policy(path)
     overrides = trained.completed(stored, overrides, "eval", _KEYS)
     trained.check_task_is_trusted(stored, overrides)
     if not stored.spec.tasks:
         trained.refuse_several_tasks(overrides)
-        return _evaluate(stored, overrides, video_file)
+        return _evaluate(stored, overrides, video_file, encoder)
 
     def play(name: str) -> Result:
         own = [*overrides, Setting("task", name)]
-        return _evaluate(*trained.narrowed(stored, own, "eval"), video_file)
+        return _evaluate(*trained.narrowed(stored, own, "eval"), video_file, encoder)
 
     if video_file is not None:
         return play(trained.chosen_task(list(stored.spec.tasks), overrides, "A video"))
@@ -104,9 +105,11 @@ def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None =
 
 
 def _evaluate(
-    stored: StoredPolicy, overrides: Sequence[Setting], video_file: Path | None
+    stored: StoredPolicy,
+    overrides: Sequence[Setting],
+    video_file: Path | None,
+    encoder: video.Encoder,
 ) -> Result:
-    encoder = video.gif if video_file is None else _encoder_for(video_file)
     # A run that had evaluation turned off is still evaluated here. Its keywords for evaluation
     # move to `env.kwargs`, so that they give way to whichever of the two is typed.
     kept = [

@@ -87,14 +87,14 @@ class Supervisor:
     def _train(self) -> None:
         saver, fleet = self._saver, self._crew.fleet
         self._recorder.refresh("training" if self._recorder.tally.updates else "warming up")
-        if saver.idle and (saver.checkpoint_due or self._stop.wants_checkpoint):
-            if learner := fleet.learner_state_if_ready():
-                asked, self._stop.wants_checkpoint = self._stop.wants_checkpoint, False
-                saving = self._checkpoint(learner)
-                in_background(saving, f"a checkpoint at step {self._recorder.clock}", asked)
-                self._crew.note_checkpoint()
-        elif saver.idle and saver.policy_due:
+        wanted = saver.checkpoint_due or self._stop.wants_checkpoint
+        if saver.idle and saver.policy_due:  # First, or frequent checkpoints would crowd it out.
             in_background(saver.policy(fleet.weights()), "the policy")
+        elif saver.idle and wanted and (learner := fleet.learner_state_if_ready()):
+            asked, self._stop.wants_checkpoint = self._stop.wants_checkpoint, False
+            saving = self._checkpoint(learner)
+            in_background(saving, f"a checkpoint at step {self._recorder.clock}", asked)
+            self._crew.note_checkpoint()
         self._absorb(self._crew.advance())
         self._examiner.begin_if_due()
         self._answer_requests()

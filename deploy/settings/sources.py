@@ -112,6 +112,8 @@ def _flatten(key: str, value: Any, origin: str = "") -> Iterator[Setting]:
         )
         same_name = [name for name in fields if name.endswith(f".{key.rpartition('.')[2]}")]
         hint = nearest(key, groups or same_name or fields)
+        if same_name and not groups and "." not in key:  # Such as lr, which each algorithm has.
+            hint = " or ".join(same_name)
         raise given.error(f"Unknown setting {key}. Did you mean {hint}?")
 
 

@@ -59,7 +59,7 @@ def changed(drop=(), **tensors):
 
 @pytest.mark.parametrize("file", [CURRENT, RELEASED])
 def test_both_layouts_reproduce_the_check_values(file):
-    stored, data = imported(file), load_vectors("cpu")
+    stored, data = imported(file, tdmpc2={"discount": 0.99}), load_vectors("cpu")
     updater = resolve(stored.settings).method.make_updater(stored.spec, Compute(), seed=0)
     updater.load_weights(to_tensors(stored.weights.arrays, "cpu"))
     with torch.no_grad():

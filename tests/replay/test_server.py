@@ -38,7 +38,7 @@ def test_interleaved_chunks_join_into_whole_episodes_with_exact_returns():
         False,
     )
     report = server.report()
-    assert (report.steps, report.size, report.episodes) == (7, 7, [(7, 12.5, 5, None)])
+    assert (report.steps, report.size, report.episodes) == (7, 7, [(7, 12.5, 5, None, None)])
     assert server.report().episodes == []
 
 

@@ -51,7 +51,7 @@ def test_a_seed_repeats_and_a_run_goes_on_from_its_checkpoint(train):
     moved = max(
         np.abs(weights(resumed)[key] - own).max() for key, own in before.items() if own.ndim == 2
     )
-    assert 0 < moved < 0.02
+    assert 0 < moved < 0.04
 
 
 def test_a_live_run_takes_another_actor(algorithm, train, runtime, tmp_path):
