@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from planfleet.algorithms.actor_critic.cloning import cloning_loss
 from planfleet.algorithms.actor_critic.config import ActorCritic, scheduled
 from planfleet.algorithms.actor_critic.networks import Networks
-from planfleet.algorithms.compiling import compiled, fused
-from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.algorithms.compiling import compiled, fused, has_kernels
+from planfleet.algorithms.kernels.tape import Taped
+from planfleet.algorithms.optimizing import ClippedAdam, Slopes
 from planfleet.algorithms.saving import Saved
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import copy_into
 
-P = ParamSpec("P")
 R = TypeVar("R")
 
 
@@ -31,6 +31,7 @@ class ActorCriticUpdater:
             self.model = Networks(config, spec)
         self.model.initialize(self._generator, orthogonal=not config.squashes)
         self._cloning_adam = self._adam(self.model.actor)
+        self._on_tape = has_kernels(compute) and config.suits_tape(spec)
 
     def weights(self) -> Tensors:
         return self.model.state_dict()
@@ -54,10 +55,19 @@ class ActorCriticUpdater:
         max_norm = config.max_grad_norm or math.inf
         return ClippedAdam([(parameters, config.lr)], eps, max_norm, self._compute)
 
-    def _compiled(self, loss: Callable[P, R]) -> Callable[P, R]:
-        """`torch.compile` does not take recurrent layers."""
+    def _differentiated(
+        self, loss: Callable[..., tuple[Tensor, R]], adam: ClippedAdam
+    ) -> Callable[..., tuple[Slopes, R]]:
+        """`loss`, with gradients for `adam`. Each call may overwrite the last one's results."""
+        # `torch.compile` does not take recurrent layers.
         make = fused if self._shared.memory in ("lstm", "gru") else compiled
-        return make(loss, self._compute)
+        fast = make(loss, self._compute)
+
+        def with_slopes(*args: Any) -> tuple[Slopes, R]:
+            value, terms = fast(*args)
+            return adam.slopes(value), terms
+
+        return Taped(with_slopes) if self._on_tape else with_slopes
 
     def _lr_share(self, batch: Batch) -> float:
         config = self._shared

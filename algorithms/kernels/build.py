@@ -1,4 +1,4 @@
-"""Builds the C++ files here for this CPU, once for each machine."""
+"""Builds the C++ files here, and generated code, for this CPU, once for each machine."""
 
 import contextlib
 import ctypes
@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from planfleet.common.machine import compiler_name
@@ -26,27 +27,36 @@ class BuildError(Exception):
 
 
 def library() -> ctypes.CDLL:
+    return _loaded(_SOURCES)
+
+
+def generated(code: str) -> ctypes.CDLL:
+    """Its loops are short, and optimising them further would take longer than it saves."""
+    return _loaded([], code, "-O1")
+
+
+def _loaded(sources: Sequence[Path], code: str = "", *flags: str) -> ctypes.CDLL:
     try:
-        path = _built()
+        path = _built(sources, code, *flags)
         with contextlib.suppress(OSError):
             return ctypes.CDLL(str(path))
         path.unlink(missing_ok=True)  # It may be damaged.
-        return ctypes.CDLL(str(_built()))
+        return ctypes.CDLL(str(_built(sources, code, *flags)))
     except OSError as error:
         raise BuildError(str(error)) from None
 
 
-def _built() -> Path:
+def _built(sources: Sequence[Path], code: str = "", *flags: str) -> Path:
     # The predefined macros name the compiler's version and the CPU's features.
     macros = _compile("-E", "-dM", "-x", "c++", os.devnull)
-    code = b"".join(source.read_bytes() for source in _SOURCES + _HEADERS)
-    key = hashlib.sha256(code + f"{_FLAGS}{macros}".encode()).hexdigest()
+    files = b"".join(source.read_bytes() for source in [*sources, *_HEADERS])
+    key = hashlib.sha256(files + f"{code}{_FLAGS}{flags}{macros}".encode()).hexdigest()
     path = _cache() / f"kernels-{key[:16]}.so"
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Roles start together, and one builds for all.
         if not path.exists():
-            draft = path.with_suffix(".draft")
-            _compile("-shared", *map(str, _SOURCES), "-o", str(draft))
+            draft, inputs = path.with_suffix(".draft"), [*map(str, sources)] or ["-x", "c++", "-"]
+            _compile(*flags, "-shared", *inputs, "-o", str(draft), code=code)
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -64,11 +74,15 @@ def _cache() -> Path:
     return folder
 
 
-def _compile(*arguments: str) -> str:
+def _compile(*arguments: str, code: str = "") -> str:
     name = compiler_name()
     try:
         done = subprocess.run(
-            [name, *_FLAGS, *arguments], capture_output=True, text=True, errors="replace"
+            [name, *_FLAGS, *arguments],
+            input=code,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
     except FileNotFoundError:
         raise BuildError(f"no C++ compiler ({name}) was found.") from None

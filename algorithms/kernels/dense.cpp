@@ -8,12 +8,13 @@
 namespace {
 
 #ifdef __AVX512F__
-constexpr int kWide = 16, kTileHeight = 8;
+constexpr int kWide = 16, kVectors = 4;
 #else
-constexpr int kWide = 8, kTileHeight = 6;
+constexpr int kWide = 8, kVectors = 2;
 #endif
 typedef float Wide __attribute__((vector_size(4 * kWide), aligned(4)));
-constexpr Size kTileWidth = 2 * kWide;
+constexpr int kTileHeight = 6;  // A tile's sums, `kVectors` in each line, fill most registers.
+constexpr Size kNarrow = 6;  // Up to this width, a layer's gradient is not worth a transposition.
 
 // Room for whole tiles, and a little more, or lines would compete for the same places in a cache.
 inline Size pitch_of(Size length) { return (length + 31) / 32 * 32 + 16; }  // As in dense.py.
@@ -26,34 +27,74 @@ struct Matrix {
   Matrix transposed() const { return {data, right, down}; }
 };
 
-template <int height, class Store>
+template <int height, int vectors, class Store>
 inline void tile(Matrix a, Matrix b, Size depth, Size i, Size j, Store store) {
-  Wide sums[height][2] = {};
+  Wide sums[height][vectors] = {};
   for (Size k = 0; k < depth; ++k) {
     __builtin_prefetch(&a(i, k + 12));
-    const Wide left = at(&b(k, j)), right = at(&b(k, j) + kWide);
     for (int r = 0; r < height; ++r)
-      sums[r][0] += a(i + r, k) * left, sums[r][1] += a(i + r, k) * right;
+      for (int v = 0; v < vectors; ++v) sums[r][v] += a(i + r, k) * at(&b(k, j) + v * kWide);
   }
-  for (int r = 0; r < height; ++r) store(i + r, j, sums[r][0]), store(i + r, j + kWide, sums[r][1]);
+#pragma GCC unroll 8
+  for (int r = 0; r < height; ++r)
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) store(i + r, j + v * kWide, sums[r][v]);
+}
+
+template <int vectors, class Store>
+void strip(Size height, Size depth, Matrix a, Matrix b, Size j, Store store) {
+  Size i = 0;
+  for (; i + kTileHeight <= height; i += kTileHeight)
+    tile<kTileHeight, vectors>(a, b, depth, i, j, store);
+  for (; i + 2 <= height; i += 2) tile<2, vectors>(a, b, depth, i, j, store);
+  if (i < height) tile<1, vectors>(a, b, depth, i, j, store);
 }
 
 // Gives each vector of a·b, which is [height, width], to `store`. `b` is contiguous to the right.
 template <class Store>
 void multiply(Size parts, Size height, Size width, Size depth, Matrix a, Matrix b, Store store) {
 #pragma omp parallel for if (parts > 1) num_threads(parts)
-  for (Size j = 0; j < width; j += kTileWidth) {
-    Size i = 0;
-    for (; i + kTileHeight <= height; i += kTileHeight) tile<kTileHeight>(a, b, depth, i, j, store);
-    for (; i < height; ++i) tile<1>(a, b, depth, i, j, store);
-  }
+  for (Size j = 0; j < width; j += kVectors * kWide)
+    if (width - j > 2 * kWide) strip<kVectors>(height, depth, a, b, j, store);
+    else strip<2>(height, depth, a, b, j, store);
 }
 
+// Of the vectors that `term` gives along a line.
+template <class Term>
+inline float total(Size length, Term term) {
+  union { Wide wide; Vec parts[kWide / kLanes]; } sums{};
+  for (Size j = 0; j < length; j += kWide) sums.wide += term(j);
+  Vec all{};
+  for (Vec part : sums.parts) all += part;
+  return sum(all)[0];
+}
+
+// Transposes 8 × 8 numbers, by three perfect shuffles.
+inline void transpose_block(const float* from, Size from_pitch, float* to, Size to_pitch) {
+  Vec v[kLanes], mixed[kLanes];
+  for (int n = 0; n < kLanes; ++n) v[n] = *reinterpret_cast<const Vec*>(from + n * from_pitch);
+  for (int round = 0; round < 3; ++round) {
+    for (int n = 0; n < 4; ++n) {
+      const Vec a = v[n], b = v[n + 4];
+      mixed[2 * n] = Vec{a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]};
+      mixed[2 * n + 1] = Vec{a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+    }
+    for (int n = 0; n < kLanes; ++n) v[n] = mixed[n];
+  }
+  for (int n = 0; n < kLanes; ++n) *reinterpret_cast<Vec*>(to + n * to_pitch) = v[n];
+}
+
+// One of the two is contiguous to the right, and the other downwards.
 void copy(Size parts, Size height, Size width, Matrix from, Matrix to) {
+  const Size from_pitch = from.down * from.right, to_pitch = to.down * to.right;
 #pragma omp parallel for if (parts > 1 && height * width > 4096) num_threads(parts)
-  for (Size top = 0; top < height; top += 16)
-    for (Size j = 0; j < width; ++j)
-      for (Size i = top; i < height && i < top + 16; ++i) to(i, j) = from(i, j);
+  for (Size top = 0; top < height; top += kLanes) {
+    Size j = 0;
+    for (; top + kLanes <= height && j + kLanes <= width; j += kLanes)
+      transpose_block(&from(top, j), from_pitch, &to(top, j), to_pitch);
+    for (; j < width; ++j)
+      for (Size i = top; i < height && i < top + kLanes; ++i) to(i, j) = from(i, j);
+  }
 }
 
 // The same, with zeros in the rest of each line of `to`.
@@ -97,17 +138,20 @@ void forward(Size parts, Size rows, Size layers, Size kind, const Size* widths, 
 // Of a layer with input `in`, whose result has the gradient `grad`.
 void parameter_gradients(Size parts, Size rows, Size inputs, Size outputs, Matrix in, Matrix grad,
                          float* scratch, float* for_weight, float* for_bias) {
+  for (Size i = 0; i < outputs; ++i)
+    for_bias[i] = total(rows, [=](Size j) { return at(&grad(i, j)); });
+  if (inputs <= kNarrow || outputs <= kNarrow) {
+    for (Size i = 0; i < outputs; ++i)
+      for (Size n = 0; n < inputs; ++n)
+        *for_weight++ = total(rows, [=](Size j) { return at(&grad(i, j)) * at(&in(n, j)); });
+    return;
+  }
   const Matrix by_row{scratch, pitch_of(inputs), 1};
   copy_padded(parts, rows, inputs, in.transposed(), by_row);
   multiply(parts, outputs, inputs, rows, grad, by_row, [=](Size i, Size j, Wide sum) {
     if (j + kWide <= inputs) at(for_weight + i * inputs + j) = sum;
     else for (Size n = j; n < inputs; ++n) for_weight[i * inputs + n] = sum[n - j];
   });
-  for (Size i = 0; i < outputs; ++i) {
-    Vec total{};
-    for (Size j = 0; j < rows; j += kLanes) total += *reinterpret_cast<Vec*>(&grad(i, j));
-    for_bias[i] = sum(total)[0];
-  }
 }
 
 // `for_x` and `for_parameters` may be null. `grads` is as large as `kept`, and `scratch` is

@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -13,6 +14,7 @@ from planfleet.algorithms.kernels import build
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Watcher = Callable[[Any, Sequence[Any]], None]
 
 LANES = 8
 """A normed row's width must be a multiple of this."""
@@ -32,6 +34,7 @@ _SIGNATURES: dict[str, Any] = {
     "shift": 5 * _SIZE + 4 * _ARRAY,
 }
 _in_use = ContextVar("kernels_in_use", default=False)
+_watcher = ContextVar[Watcher | None]("kernel_watcher", default=None)
 
 
 class Norm(NamedTuple):
@@ -95,7 +98,20 @@ def sizes(x: Tensor) -> tuple[int, int, int, int]:
 
 
 def call(name: str, plain: tuple[Any, ...], *tensors: Tensor | None) -> None:
-    load()[name](*plain, *[None if tensor is None else _address(tensor) for tensor in tensors])
+    kernel = load()[name]
+    kernel(*plain, *[None if tensor is None else _address(tensor) for tensor in tensors])
+    if watcher := _watcher.get():
+        watcher(kernel, [*plain, *tensors])
+
+
+@contextmanager
+def watched(watcher: Watcher) -> Iterator[None]:
+    """It is told of each kernel that this thread calls, and of the arguments."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 def table(tensors: Sequence[Tensor]) -> Any:

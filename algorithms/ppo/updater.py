@@ -29,7 +29,7 @@ class PPOUpdater(ActorCriticUpdater):
         self.adapted = torch.ones((), device=compute.device)
         """With `target_kl`, the learning rate as a share of `lr`."""
         self._keep(adam=self._model_adam, adapted=self.adapted)
-        self._loss = self._compiled(ppo_loss)
+        self._slopes = self._differentiated(ppo_loss, self._model_adam)
 
     def update(self, batch: Batch) -> Tensors:
         """A batch that is all from a data set is only imitated, once."""
@@ -72,11 +72,11 @@ class PPOUpdater(ActorCriticUpdater):
         )
         for part in self._minibatches(rollout):
             begin_step()
-            loss, terms = self._loss(self.model, part, clip, entropy_weight, config)
+            slopes, terms = self._slopes(self.model, part, clip, entropy_weight, config)
             found.append(terms.clone())
             if config.target_kl:
                 self._adapt(terms[TERMS.index("learner/kl")], config.target_kl)
-            norms.append(self._model_adam.minimize(loss, rate))
+            norms.append(self._model_adam.step(slopes, rate))
         means = dict(zip(TERMS, torch.stack(found).mean(0), strict=True))
         return means | {"learner/grad_norm": torch.stack(norms).mean()}
 

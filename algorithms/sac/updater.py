@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
 from planfleet.algorithms.compiling import begin_step, fused
-from planfleet.algorithms.optimizing import Slopes, follow
+from planfleet.algorithms.optimizing import follow
 from planfleet.algorithms.pairing import Pair
 from planfleet.algorithms.sac.config import SAC
 from planfleet.algorithms.sac.losses import actor_loss, critic_features, critic_loss
@@ -33,8 +33,8 @@ class SACUpdater(ActorCriticUpdater):
             actor_adam=self._actor_adam,
         )
         self._features = fused(critic_features, compute)
-        self._critic_loss = self._compiled(critic_loss)
-        self._actor_loss = self._compiled(actor_loss)
+        self._critic_slopes = self._differentiated(critic_loss, self._critic_adam)
+        self._actor_slopes = self._differentiated(actor_loss, self._actor_adam)
         self._pair = Pair(compute)
 
     def update(self, batch: Batch) -> Tensors:
@@ -42,21 +42,14 @@ class SACUpdater(ActorCriticUpdater):
         config, model, logs = self._config, self.model, self.log_temperatures
         features = self._features(model, batch, config)
         next_noise = self._noise(batch, len(batch.reward) + 1 if config.memory else 1)
-        noise, terms = self._noise(batch, len(features)), dict[str, Tensor]()
-
-        def for_critics() -> Slopes:
-            loss, own = self._critic_loss(
-                model, self.target, batch, features, logs.detach().exp(), next_noise, config
-            )
-            terms.update(own)
-            return self._critic_adam.slopes(loss)
-
-        def for_actor() -> Slopes:
-            loss, own = self._actor_loss(model, batch, features.detach(), logs, noise, config)
-            terms.update(own)
-            return self._actor_adam.slopes(loss)
-
-        (of_critics, of_actor), rate = self._pair(for_critics, for_actor), self._lr_share(batch)
+        noise, temperatures = self._noise(batch, len(features)), logs.detach().exp()
+        (of_critics, critic_terms), (of_actor, actor_terms) = self._pair(
+            lambda: self._critic_slopes(
+                model, self.target, batch, features, temperatures, next_noise, config
+            ),
+            lambda: self._actor_slopes(model, batch, features.detach(), logs, noise, config),
+        )
+        terms, rate = critic_terms | actor_terms, self._lr_share(batch)
         terms["learner/critic_grad_norm"] = self._critic_adam.step(of_critics, rate)
         terms["learner/actor_grad_norm"] = self._actor_adam.step(of_actor, rate)
         if STORED in batch.extras and self._cloning_share(batch):

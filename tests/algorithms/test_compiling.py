@@ -58,5 +58,5 @@ def test_no_code_is_loaded_from_a_folder_that_others_can_write_to(cache, caplog)
 
 
 def test_a_damaged_library_is_built_again():
-    build._built().write_bytes(b"")
+    build._built(build._SOURCES).write_bytes(b"")
     assert compiled(rows.in_use, AUTO)()
