@@ -3,6 +3,8 @@
 // Inside, values lie as [features, rows]. Vectors then run along the batch, so that no weight is
 // ever rearranged and a layer with one output is as efficient as any other.
 
+#include <cstdlib>
+
 #include "vectors.h"
 
 namespace {
@@ -19,6 +21,20 @@ constexpr Size kNarrow = 6;  // Up to this width, a layer's gradient is not wort
 // Room for whole tiles, and a little more, or lines would compete for the same places in a cache.
 inline Size pitch_of(Size length) { return (length + 31) / 32 * 32 + 16; }  // As in dense.py.
 inline Wide& at(float* place) { return *reinterpret_cast<Wide*>(place); }
+
+// Until this thread's next call. Memory that every call uses again stays in the cache.
+float* scratch(Size floats) {
+  thread_local struct Room {
+    float* data = nullptr;
+    Size size = 0;
+    ~Room() { std::free(data); }
+  } room;
+  if (floats > room.size) {
+    std::free(room.data);
+    room.data = static_cast<float*>(std::aligned_alloc(64, 4 * floats)), room.size = floats;
+  }
+  return room.data;
+}
 
 struct Matrix {
   float* data;
@@ -119,10 +135,12 @@ inline Wide through(Size kind, Wide y, Wide grad) {
 }
 
 // `widths` has one more entry than there are layers, and `parameters` each one's weight and bias.
-// Leaves the input and every layer's result in `kept`, which is [Σ widths, pitch_of(rows)].
+// Leaves the input and every layer's result in `kept`, [Σ widths, pitch_of(rows)], unless it is null.
 void forward(Size parts, Size rows, Size layers, Size kind, const Size* widths, float** parameters,
              float* x, float* kept, float* out) {
-  Matrix in{kept, pitch_of(rows), 1};
+  Size size = 0;
+  for (Size l = 0; l <= layers; ++l) size += widths[l] * pitch_of(rows);
+  Matrix in{kept ? kept : scratch(size), pitch_of(rows), 1};
   copy_padded(parts, widths[0], rows, {x, 1, widths[0]}, in);
   for (Size l = 0; l < layers; ++l) {
     const Matrix weight{parameters[2 * l], widths[l], 1}, next{&in(widths[l], 0), in.down, 1};
@@ -137,7 +155,7 @@ void forward(Size parts, Size rows, Size layers, Size kind, const Size* widths, 
 
 // Of a layer with input `in`, whose result has the gradient `grad`.
 void parameter_gradients(Size parts, Size rows, Size inputs, Size outputs, Matrix in, Matrix grad,
-                         float* scratch, float* for_weight, float* for_bias) {
+                         float* room, float* for_weight, float* for_bias) {
   for (Size i = 0; i < outputs; ++i)
     for_bias[i] = total(rows, [=](Size j) { return at(&grad(i, j)); });
   if (inputs <= kNarrow || outputs <= kNarrow) {
@@ -146,7 +164,7 @@ void parameter_gradients(Size parts, Size rows, Size inputs, Size outputs, Matri
         *for_weight++ = total(rows, [=](Size j) { return at(&grad(i, j)) * at(&in(n, j)); });
     return;
   }
-  const Matrix by_row{scratch, pitch_of(inputs), 1};
+  const Matrix by_row{room, pitch_of(inputs), 1};
   copy_padded(parts, rows, inputs, in.transposed(), by_row);
   multiply(parts, outputs, inputs, rows, grad, by_row, [=](Size i, Size j, Wide sum) {
     if (j + kWide <= inputs) at(for_weight + i * inputs + j) = sum;
@@ -154,21 +172,23 @@ void parameter_gradients(Size parts, Size rows, Size inputs, Size outputs, Matri
   });
 }
 
-// `for_x` and `for_parameters` may be null. `grads` is as large as `kept`, and `scratch` is
-// [rows, pitch_of(the widest input)].
+// `for_x` and `for_parameters` may be null.
 void backward(Size parts, Size rows, Size layers, Size kind, const Size* widths, float** parameters,
-              float** for_parameters, float* kept, float* for_out, float* grads, float* scratch,
-              float* for_x) {
+              float** for_parameters, float* kept, float* for_out, float* for_x) {
   const Size pitch = pitch_of(rows);
-  Size offset = 0;
-  for (Size l = 0; l < layers; ++l) offset += widths[l] * pitch;
-  Matrix grad{grads + offset, pitch, 1};
+  Size offset = 0, widest = widths[layers];
+  for (Size l = 0; l < layers; ++l)
+    offset += widths[l] * pitch, widest = widths[l] > widest ? widths[l] : widest;
+  // A layer reads one half, and writes the other.
+  const Size half = pitch * pitch_of(widest);
+  float* const halves = scratch(2 * half);
+  Matrix grad{halves + layers % 2 * half, pitch, 1};
   copy_padded(parts, widths[layers], rows, {for_out, 1, widths[layers]}, grad);
   for (Size l = layers - 1; l >= 0; --l) {
     offset -= widths[l] * pitch;
-    const Matrix in{kept + offset, pitch, 1}, before{grads + offset, pitch, 1};
+    const Matrix in{kept + offset, pitch, 1}, before{halves + l % 2 * half, pitch, 1};
     if (for_parameters)
-      parameter_gradients(parts, rows, widths[l], widths[l + 1], in, grad, scratch,
+      parameter_gradients(parts, rows, widths[l], widths[l + 1], in, grad, before.data,
                           for_parameters[2 * l], for_parameters[2 * l + 1]);
     if (!l && !for_x) return;
     const Size own = l ? kind : kNone;

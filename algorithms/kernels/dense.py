@@ -32,7 +32,8 @@ class FusedLayers(torch.autograd.Function):
             *(threads, count, len(weights), ACTIVATIONS.index(activation)),
             *((ctypes.c_int64 * len(widths))(*widths), rows.table(parameters)),
         )
-        ctx.kept, out = x.new_empty(sum(widths), _pitch(count)), x.new_empty(count, widths[-1])
+        ctx.kept = x.new_empty(sum(widths), _pitch(count)) if any(ctx.needs_input_grad) else None
+        out = x.new_empty(count, widths[-1])
         ctx.parameters, ctx.widths, ctx.frozen = parameters, widths, frozen
         rows.call("dense", ctx.layers, x.contiguous(), ctx.kept, out)
         return out
@@ -43,7 +44,6 @@ class FusedLayers(torch.autograd.Function):
         count, trains = grad.shape[0], any(ctx.needs_input_grad[3:]) and not ctx.frozen
         for_x = grad.new_empty(count, ctx.widths[0]) if ctx.needs_input_grad[2] else None
         found: list[Any] = [torch.empty_like(p) if trains else None for p in ctx.parameters]
-        room = torch.empty_like(ctx.kept), grad.new_empty(count, _pitch(max(ctx.widths)))
         table = rows.table(found) if trains else None
-        rows.call("dense_backward", (*ctx.layers, table), ctx.kept, grad.contiguous(), *room, for_x)
+        rows.call("dense_backward", (*ctx.layers, table), ctx.kept, grad.contiguous(), for_x)
         return None, None, for_x, *found

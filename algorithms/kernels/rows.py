@@ -28,7 +28,7 @@ _SIGNATURES: dict[str, Any] = {
     "cross_entropy": 4 * _SIZE + 4 * _ARRAY,
     "adam": _SIZE + 4 * _ARRAY + 3 * [ctypes.c_float] + 2 * _ARRAY,
     "dense": 4 * _SIZE + 5 * _ARRAY,
-    "dense_backward": 4 * _SIZE + 8 * _ARRAY,
+    "dense_backward": 4 * _SIZE + 6 * _ARRAY,
     "gru": 4 * _SIZE + 4 * _ARRAY,
     "gru_backward": 4 * _SIZE + 7 * _ARRAY,
     "shift": 5 * _SIZE + 4 * _ARRAY,
