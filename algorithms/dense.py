@@ -42,7 +42,9 @@ class Layers(nn.Module):
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
         """`frozen` says that only the input's gradient will be asked for."""
         flat = x.reshape(-1, x.shape[-1])  # In place on a view, an activation's gradient is slow.
-        if rows.in_use() and len(flat) <= _MOST_FUSED_ROWS:
+        # The kernel saves autograd's nodes, and is what a tape can hold. Alone it is no faster.
+        pays = rows.in_use() and (torch.is_grad_enabled() or rows.is_watched())
+        if pays and len(flat) <= _MOST_FUSED_ROWS:
             parameters = [own for layer in self.layers for own in (layer.weight, layer.bias)]
             flat = FusedLayers.apply(self._activation, frozen, flat, *parameters)
         else:

@@ -196,6 +196,12 @@ class Algorithm(Settings):
     """Fields that have an effect only in a run with a data set."""
     multitask_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that shape the networks, but only in a run of several tasks."""
+    image_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields that have an effect only if the task has images."""
+    continuous_keys: ClassVar[tuple[str, ...]] = ()
+    """Likewise, continuous actions."""
+    discrete_keys: ClassVar[tuple[str, ...]] = ()
+    """Likewise, discrete ones."""
     data_defaults: ClassVar[Mapping[str, Any]] = {}
     """Defaults of a run with a data set, by dotted key."""
     has_critic: ClassVar[bool] = False

@@ -30,6 +30,7 @@ class ActorCritic(Algorithm):
         *("memory", "memory_width", "attention_steps", "attention_blocks"),
     )
     data_keys: ClassVar[tuple[str, ...]] = ("cloning_weight", "cloning_span")
+    image_keys: ClassVar[tuple[str, ...]] = ("image_width",)
     has_critic: ClassVar[bool] = True
 
     actor_widths: Widths = Field(default=[64, 64])

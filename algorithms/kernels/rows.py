@@ -114,6 +114,10 @@ def watched(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
+def is_watched() -> bool:
+    return _watcher.get() is not None
+
+
 def table(tensors: Sequence[Tensor]) -> Any:
     """Their addresses, as an argument. It does not keep them alive."""
     array: Any = ctypes.c_void_p * len(tensors)

@@ -60,6 +60,8 @@ class PlaNet(Algorithm):
     fixed_keys: ClassVar[tuple[str, ...]] = (
         *("belief_width", "state_width", "hidden_width", "convolutions", "bit_depth", "value"),
     )
+    image_keys: ClassVar[tuple[str, ...]] = ("convolutions", "bit_depth", "image_weight")
+    discrete_keys: ClassVar[tuple[str, ...]] = ("choice_floor",)
 
     belief_width: Annotated[int, Field(gt=0, multiple_of=8)] = 200
     """Width of the deterministic state h, a multiple of 8."""

@@ -37,6 +37,7 @@ class PPO(ActorCritic):
         "published": {"steps": 1_000_000},
     }
     data_defaults: ClassVar[Mapping[str, Any]] = {"data.demo_share": 0.2}
+    continuous_keys: ClassVar[tuple[str, ...]] = ("initial_std",)
 
     activation: Literal["relu", "tanh", "elu"] = "tanh"
     """After each hidden layer."""

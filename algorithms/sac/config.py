@@ -33,6 +33,8 @@ class SAC(ActorCritic):
         "small": _for_cpus(128, 100_000),
         "published": {"steps": 1_000_000},
     }
+    continuous_keys: ClassVar[tuple[str, ...]] = ("target_entropy",)
+    discrete_keys: ClassVar[tuple[str, ...]] = ("choice_entropy_share",)
 
     actor_widths: Widths = Field(default=[256, 256])
     """Of the actor's hidden layers."""

@@ -82,6 +82,12 @@ class TDMPC2(Algorithm):
     )
     data_keys: ClassVar[tuple[str, ...]] = ("cloning_weight",)
     multitask_keys: ClassVar[tuple[str, ...]] = ("embedding_width",)
+    image_keys: ClassVar[tuple[str, ...]] = ("convolutions", "image_shift")
+    discrete_keys: ClassVar[tuple[str, ...]] = (
+        "choice_entropy_weight",
+        "choice_floor",
+        "legality_weight",
+    )
 
     encoder_width: PositiveInt = 256
     """Width of the encoder's hidden layers."""

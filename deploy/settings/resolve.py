@@ -63,7 +63,7 @@ def resolve(
         derived |= _derived(config, spec, data_rows, "updates" in given)
         config = _validate(config_type, derived | defaults, given)
         config.method.check_task(spec.among[0] if spec.among else spec)
-    _check_effects(config, given)
+    _check_effects(config, given, spec)
     return config
 
 
@@ -185,7 +185,7 @@ def _explain(error: ValidationError, given: dict[str, Setting]) -> str:
     return "\n".join(lines)
 
 
-def _check_effects(config: RunConfig, given: dict[str, Setting]) -> None:
+def _check_effects(config: RunConfig, given: dict[str, Setting], spec: TaskSpec | None) -> None:
     """A file may hold settings for other occasions. One that was just typed is meant to matter."""
     if config.stop_at_return is not None and not config.eval.episodes:
         raise InputError("stop_at_return needs evaluation, which eval.episodes=0 turns off.")
@@ -195,7 +195,7 @@ def _check_effects(config: RunConfig, given: dict[str, Setting]) -> None:
             f"env.privileged_keys needs algorithm={able}: {config.algorithm} acts on all it sees."
         )
     typed = [key for key, setting in given.items() if not setting.origin]
-    unused = config.unused_keys()
+    unused = config.unused_keys() | (config.unused_with(spec) if spec else {})
     for key in typed:
         if key in unused:
             raise InputError(f"{key} has no effect with {unused[key]}.")

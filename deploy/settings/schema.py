@@ -19,6 +19,7 @@ from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, CompileMode
 from planfleet.common.settings import DERIVED, Settings, fields_by_key
+from planfleet.common.specs import TaskSpec
 from planfleet.deploy.data.config import DataConfig
 from planfleet.learner.config import LearnerConfig
 from planfleet.replay.config import ReplayConfig
@@ -177,6 +178,21 @@ class RunConfig(Settings):
             keys += ["actors.cpus", "actors.resources", "actors.timeout_seconds"]
             unused |= dict.fromkeys(keys, "runtime=inline")
         return unused
+
+    def unused_with(self, spec: TaskSpec) -> dict[str, str]:
+        """Likewise, for what the task lacks."""
+        method = self.method
+        needs = {
+            "images": (spec.images, method.image_keys),
+            "continuous actions": (spec.action.continuous, method.continuous_keys),
+            "discrete actions": (spec.action.choices, method.discrete_keys),
+        }
+        return {
+            f"{self.algorithm}.{key}": f"a task without {name}"
+            for name, (found, keys) in needs.items()
+            if not found
+            for key in keys
+        }
 
     @property
     def _multitask_keys(self) -> list[str]:

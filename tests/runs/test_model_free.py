@@ -162,6 +162,8 @@ def test_an_actor_that_trained_beside_a_privileged_critic_acts_without_its_parts
             {"ppo": {"cloning_weight": 0}, "data": {"path": "a-v0"}},
             "data.path has no effect",
         ),
+        ("sac", {"sac": {"choice_entropy_share": 0.1}}, "a task without discrete actions"),
+        ("ppo", {"ppo": {"image_width": 8}}, "no effect with a task without images"),
         ("ppo", {"replay": {"capacity": 1000}}, "may not hold a rollout"),
     ],
 )

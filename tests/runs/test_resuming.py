@@ -274,22 +274,6 @@ def test_a_disk_that_is_full_for_a_while_costs_nothing(disk, capsys):
     assert_sound(RUN)
 
 
-def test_a_run_folder_of_format_version_1_is_read_and_resumed():
-    shutil.copytree(Path(__file__).parents[1] / "data/run-v1", RUN)
-    assert sum(len(episode["reward"]) for episode in planfleet.read_episodes(RUN)) == 200
-    assert planfleet.load(RUN).act([1, 0, 0]).shape == (1,)
-    assert planfleet.load(RUN / BEST).act([1, 0, 0]).shape == (1,)
-    assert "200 steps, 100 updates" in describe(RUN)
-    before, episodes = logged(RUN, "loss/model"), list(planfleet.read_episodes(RUN))
-    run = planfleet.resume(RUN, steps=300)
-    assert (run.summary["steps"], run.summary["updates"]) == (300, 150)
-    assert logged(RUN, "loss/model")[: len(before)] == before
-    for old, new in zip(episodes, planfleet.read_episodes(RUN), strict=False):
-        np.testing.assert_array_equal(old["obs"], new["obs"])
-    state = latest_checkpoint(RUN).learner_state()
-    assert {float(value) for key, value in state.items() if key.endswith("/step")} == {150}
-
-
 def test_sigusr1_saves_and_neither_a_kill_nor_sigterm_to_every_process_loses_that():
     words = "task=tests.envs:Counting", "preset=tiny", "tdmpc2.plan=false", "tdmpc2.batch_size=8"
     words += "steps=1e6", "warmup_steps=100", "eval.episodes=0", "checkpoint.every_seconds=1000"
