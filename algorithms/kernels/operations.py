@@ -32,14 +32,16 @@ ELEMENTWISE = {
     "div": "float({self}) / {other}",
     "neg": "-{self}",
     "addcmul": "{self} + {value} * {tensor1} * {tensor2}",
-    "pow": "__builtin_powf({self}, {exponent})",
+    "pow": "__builtin_pow({self}, {exponent})",
     "exp": "__builtin_expf({self})",
     "log": "__builtin_logf({self})",
     "erf": "__builtin_erff({self})",
     "tanh": "__builtin_tanhf({self})",
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
     "softplus": "{beta} * {self} > {threshold} ? {self} : softplus({beta} * {self}) / {beta}",
-    "softplus_backward": "{grad_output} / (1 + __builtin_expf(-{beta} * {self}))",
+    "softplus_backward": (
+        "{grad_output} / ({beta} * {self} > {threshold} ? 1 : 1 + __builtin_expf(-{beta} * {self}))"
+    ),
     "minimum": "least({self}, {other})",
     "maximum": "most({self}, {other})",
     "clamp": "least(most({self}, {min}), {max})",
@@ -59,13 +61,16 @@ ELEMENTWISE = {
 }
 """The C++ for one number of the result."""
 
-REDUCTIONS = {"sum": ("0", "{out} + {self}"), "amax": ("-infinity", "most({out}, {self})")}
+REDUCTIONS = {
+    "sum": ("0", "{out} + decltype(+{out})({self})"),
+    "amax": ("{first}", "most({out}, {self})"),
+}
 """The C++ for a result before the first number, and after each."""
 
 PRELUDE = """
 constexpr float infinity = __builtin_inff();
-static inline float least(float a, float b) { return a < b || a != a ? a : b; }  // NaN stays.
-static inline float most(float a, float b) { return a > b || a != a ? a : b; }
+static inline double least(double a, double b) { return a < b || a != a ? a : b; }  // NaN stays.
+static inline double most(double a, double b) { return a > b || a != a ? a : b; }
 static inline float softplus(float x) { return __builtin_log1pf(__builtin_expf(x)); }
 static inline bool flipped(bool x) { return !x; }
 static inline long long flipped(long long x) { return ~x; }
@@ -87,26 +92,11 @@ def _mean(x: Tensor, *axes: Any, **options: Any) -> Tensor:
     return total * (total.numel() / x.numel())
 
 
-def _places(x: Tensor) -> Tensor:
-    return torch.tensor(range(x.shape[-1]))
-
-
 def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     if dim != -1:
         raise Unrecordable("argmax along another dimension than -1")
     best = (x == x.amax(-1, keepdim=True)) | (x != x)
-    return -torch.where(best, -_places(x), -math.inf).amax(-1, keepdim).long()
-
-
-def _index(x: Tensor, indices: Sequence[Any]) -> Tensor:
-    """`x[..., numbers]`."""
-    *others, numbers = indices
-    if others != [None] * (x.ndim - 1) or numbers.dtype != torch.int64:
-        raise Unrecordable("an index other than numbers in the last dimension")
-    flat = numbers.reshape(-1, 1)
-    chosen = (flat == _places(x)) | (flat + x.shape[-1] == _places(x))
-    found = x[..., None, :].masked_fill(~chosen, 0).sum(-1, dtype=x.dtype)
-    return found.view(*x.shape[:-1], *numbers.shape)
+    return -torch.where(best, -torch.tensor(range(x.shape[-1])), -math.inf).amax(-1, keepdim).long()
 
 
 def _log_softmax(x: Tensor, dim: int, _: bool) -> Tensor:
@@ -129,7 +119,6 @@ COMPOSED: dict[str, Callable[..., Tensor]] = {
     "stack": lambda parts, dim=0: _cat([part.unsqueeze(dim) for part in parts], dim),
     "mean": _mean,
     "argmax": _argmax,
-    "index": _index,
     "dot": lambda a, b: (a * b).sum(),
     "mm": lambda a, b: (a[:, :, None] * b).sum(1),
     "_log_softmax": _log_softmax,

@@ -8,14 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from planfleet.algorithms.kernels import operations
 from planfleet.algorithms.kernels.operations import Unrecordable
 
-_TYPES = {torch.float32: "float", torch.bool: "bool", torch.int64: "long long"}
+_COMPUTED = {torch.float32: "float", torch.bool: "bool", torch.int64: "long long"}
+_COPIED = {
+    torch.float64: "double",
+    torch.int32: "int",
+    torch.int8: "signed char",
+    torch.uint8: "unsigned char",
+}
+"""Observations may come in these, and be converted."""
+_TYPES = _COMPUTED | _COPIED
 _SCALARS = {ctypes.c_int64: "long long", ctypes.c_float: "float"}
-_MOST_NUMBERS = 2**17
+_MOST_NUMBERS = 2**16
 """Beyond this in one operation, torch's vector code gains more than its call costs."""
 _UNSET = {"min": -math.inf, "max": math.inf}
 
@@ -24,7 +33,13 @@ class NoPeeking(TorchFunctionMode):
     """Values that leave torch unseen by its dispatcher would be constants on a tape."""
 
     def __torch_function__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if call in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+        packs = call in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
+        listed = [
+            part for part in (*args, *(kwargs or {}).values()) if not isinstance(part, Tensor)
+        ]
+        if call in (Tensor.tolist, Tensor.numpy, Tensor.__array__) or (
+            packs and _pytree.tree_any(torch.is_tensor, listed)
+        ):
             raise Unrecordable(call)
         return call(*args, **kwargs or {})
 
@@ -61,6 +76,7 @@ class Recorder(TorchDispatchMode):
         given = {"alpha": 1} | {each.name: each.default_value for each in schema} | kwargs
         given |= {each.name: value for each, value in zip(schema, args, strict=False)}
         writes = name in operations.ELEMENTWISE or name in operations.REDUCTIONS
+        writes |= name == "index"
         names = op.is_view or name in operations.WITHOUT_EFFECT
         if not (writes or names) or given.get("rounding_mode"):
             raise Unrecordable(op)
@@ -72,6 +88,8 @@ class Recorder(TorchDispatchMode):
             self._loop(out, operations.ELEMENTWISE[name], given)
         elif name in operations.REDUCTIONS:
             self._reduce(out, *operations.REDUCTIONS[name], given["self"], given.get("dim"))
+        elif name == "index":
+            self._gather(out, *args)
         elif name in operations.WITHOUT_EFFECT:
             self._pointer(out)  # A kernel may reach it through a table.
         return out
@@ -92,8 +110,18 @@ class Recorder(TorchDispatchMode):
     def _reduce(self, out: Tensor, start: str, step: str, x: Tensor, dims: Any) -> None:
         gone = {dim % max(x.ndim, 1) for dim in dims or range(x.ndim)}
         kept = out.view([1 if dim in gone else size for dim, size in enumerate(x.shape)])
-        self._loop(out, start, {})
+        first = x[tuple(slice(1 if dim in gone else None) for dim in range(x.ndim))]
+        self._loop(kept, start, {"first": first})
         self._loop(spread := kept.expand(x.shape), step, {"out": spread, "self": x})
+
+    def _gather(self, out: Tensor, x: Tensor, indices: Sequence[Any]) -> None:
+        """`x[..., numbers]`. On tape, a number that is out of range wraps around."""
+        *others, numbers = indices
+        if others != [None] * (x.ndim - 1) or numbers.dtype != torch.int64:
+            raise Unrecordable("an index other than numbers in the last dimension")
+        first = x[..., 0][(..., *[None] * numbers.ndim)]
+        given = {"first": first, "i": numbers, "n": x.shape[-1], "stride": x.stride(-1)}
+        self._loop(out, "(&{first})[({i} % {n} + {n}) % {n} * {stride}]", given)
 
     def _loop(self, out: Tensor, formula: str, given: Mapping[str, Any]) -> None:
         if out.numel() > _MOST_NUMBERS:
@@ -103,6 +131,8 @@ class Recorder(TorchDispatchMode):
         def number(value: Any) -> str:
             if not isinstance(value, Tensor):
                 return _literal(value)
+            if value.dtype in _COPIED and formula not in ("{self}", "{src}"):
+                raise Unrecordable(f"arithmetic in {value.dtype}")
             strides = value.expand(out.shape).stride()
             index = " + ".join(f"{strides[axis]} * i{axis}" for axis in axes)
             return f"{self._pointer(value)}[{index or 0}]"

@@ -47,7 +47,7 @@ class Taped(Generic[R]):
         if self._calls[form] == HOT_CALLS:
             try:
                 self.tapes[form] = _Tape(self._function, args)
-            except (Unrecordable, build.BuildError) as error:
+            except Exception as error:  # One of the function's own comes again below.
                 log.debug("A function stays off tape: %s", error)
         tape = self.tapes.get(form)
         return self._function(*args) if tape is None else tape.play(leaves)
@@ -57,6 +57,8 @@ class _Tape(Generic[R]):
     def __init__(self, function: Callable[..., R], args: tuple[Any, ...]) -> None:
         leaves, structure = _pytree.tree_flatten(args)
         given = {n: _as_tensor(leaf).clone() for n, leaf in enumerate(leaves) if _varies(leaf)}
+        if any(tensor.requires_grad for tensor in given.values()):
+            raise Unrecordable("a gradient through what came before the function")
         recorder = Recorder(given.values())
         with _ONE_AT_A_TIME, recorder, NoPeeking(), rows.watched(recorder.note_kernel):
             # With copies of its own, no result and no kernel's table points to a caller's memory.

@@ -30,7 +30,20 @@ def every_operation(x, y, flags, scale):
     z, count = x * y, flags.sum(0)
     constant = torch.tensor([1.0, 2, 3, 4]).add_(y[0])
     return [
-        *(z.clone(), flags.float(), y.long(), constant, torch.zeros(2), torch.zeros_like(y)),
+        *(
+            z.clone(),
+            flags.float(),
+            y.long(),
+            y.double().float(),
+            flags.byte().float(),
+            y.sum(0, dtype=torch.int64),
+            (count + 2**25).clamp(min=1).amax(),
+            z[..., count.clamp(max=3)],
+            aten.softplus_backward(y, y, 2, 1),
+            constant,
+            torch.zeros(2),
+            torch.zeros_like(y),
+        ),
         *(y.new_zeros(2), y.clone().zero_(), torch.ones_like(y), y.new_ones(3)),
         *(torch.full_like(y, -1e-9), y.new_full([2], math.inf), torch.where(flags, x, -2.0)),
         *(
@@ -75,6 +88,13 @@ def test_every_operation_is_replayed_as_torch_does_it_also_with_nan_and_strided_
     assert len(taped.tapes) == 1
 
 
+def test_a_gradient_through_an_argument_is_never_a_stale_one():
+    weight = torch.nn.Parameter(torch.ones(2))
+    taped = Taped(lambda features: torch.autograd.grad(features.sum(), weight)[0])
+    for scale in (1, 2):
+        assert taped(weight * scale).tolist() == [scale] * 2
+
+
 def test_other_shapes_and_flags_get_tapes_of_their_own():
     taped = Taped(lambda parts, doubled: parts["x"] * (1 + doubled))
     for size, doubled in [(2, False), (2, True), (3, True), (2, False)]:
@@ -93,6 +113,8 @@ def test_other_shapes_and_flags_get_tapes_of_their_own():
             (own := x.clone().requires_grad_()).unfold(0, 2, 1).sum(), own
         )[0],
         lambda x: x[x > 0],
+        lambda x: torch.tensor([x[0], 1]),
+        lambda x: torch.cat([torch.empty(0), x[None]]),
         lambda x: x.double() / 3,
         lambda x: x.div(2, rounding_mode="floor"),
         lambda x: x.expand(2**17, 2) + 1,
@@ -104,6 +126,8 @@ def test_other_shapes_and_flags_get_tapes_of_their_own():
         "unknown",
         "unknown gradient",
         "mask",
+        "packed",
+        "empty part",
         "double",
         "rounding",
         "large",
