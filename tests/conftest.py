@@ -19,6 +19,15 @@ settings.register_profile("steady", derandomize=True, deadline=None, database=No
 settings.load_profile("steady")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A run through Ray spends seconds starting processes. Only the basic ones run by default."""
+    for item in items:
+        on_ray = hasattr(item, "callspec") and item.callspec.params.get("runtime") == "ray"
+        if on_ray and item.path.name != "test_both_runtimes.py":
+            item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device, and torch finds none")

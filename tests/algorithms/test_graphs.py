@@ -44,6 +44,7 @@ def test_a_function_that_is_not_hot_starts_no_compiler():
 
 
 @pytest.mark.usefixtures("hot")
+@pytest.mark.slow
 def test_a_hot_function_runs_eagerly_until_a_helper_has_filled_the_cache():
     function = Graph(loss_of, Compute(compile="auto"))
     weight, x = torch.full((11,), 0.5, requires_grad=True), torch.arange(11.0)
@@ -63,6 +64,7 @@ def test_a_hot_function_runs_eagerly_until_a_helper_has_filled_the_cache():
 
 
 @pytest.mark.usefixtures("hot")
+@pytest.mark.slow
 def test_a_failed_compile_leaves_the_run_going_with_one_line(caplog):
     function = Graph(with_graph_break, Compute(compile="auto"))
     call_until_helper_ends(function, torch.ones(2))

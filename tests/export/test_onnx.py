@@ -55,6 +55,7 @@ def names(policy, side):
     return [port["name"] for port in policy.about[side]]
 
 
+@pytest.mark.slow
 def test_a_planner_for_observations_near_100_and_actions_up_to_10_matches_over_whole_episodes():
     seen, env = Box(99, 101, (3,), np.float64, seed=0), {"normalize": "fixed", "frame_stack": 3}
     path = drawn_policy(seen, Box(0, 10, (2,)), env=env, **{"tdmpc2.q_heads": 4})
@@ -89,6 +90,7 @@ def test_a_planner_for_observations_near_100_and_actions_up_to_10_matches_over_w
         policy.act([100.0])
 
 
+@pytest.mark.slow
 def test_a_planner_for_images_in_a_dictionary_and_masked_hybrid_actions_matches():
     seen = Dict(camera=Box(0, 255, (34, 34, 3), np.uint8), arm=Dict(at=VECTOR, gear=Discrete(3)))
     actions = Dict(grip=Discrete(3, start=-1), push=PUSH, tools=MultiDiscrete([2, 3]))
@@ -125,6 +127,7 @@ def test_the_bare_policy_matches_and_needs_no_noise(seen, actions, settings):
     assert settings or (names(policy, "inputs"), names(policy, "outputs")) == (["obs"], ["action"])
 
 
+@pytest.mark.slow
 def test_an_untrained_planner_whose_candidates_all_tie_exports():
     path = drawn_policy(VECTOR, PUSH, spread=0, **{"tdmpc2.policy_candidates": 0})
     assert PUSH.contains(exported(path).act(np.zeros(3)))

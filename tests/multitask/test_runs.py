@@ -75,6 +75,7 @@ def test_a_run_resumes_with_the_same_tasks_only(runtime):
 
 
 @pytest.mark.parametrize("name", [OPPOSE, WIDE])
+@pytest.mark.slow
 def test_a_loaded_agent_and_its_exported_file_act_as_the_actors_of_that_task_do(run, name):
     stored = read_policy(run.dir)
     actor = trained.controller(stored, resolve(stored.settings), Compute.at_once("cpu"))

@@ -113,6 +113,7 @@ def test_bad_input_exits_2_in_one_line_before_ray_is_even_imported(word):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_an_environment_that_always_raises_exits_1_with_its_traceback_and_leaves_no_process():
     words = "task=tests.envs:Faulty", "env.kwargs={always: true}", "eval.episodes=0"
     with Job("train", *words, "preset=tiny", "run_dir=run") as job:
@@ -131,6 +132,7 @@ def assert_stopped_with_everything_saved(job, number):
     assert sum(len(episode["reward"]) for episode in read_episodes("run")) == report["steps"] > 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_leaves_no_process_not_even_an_environments():
     with Job(*ENDLESS, "env.subprocess=true", "actors.envs=2", "eval.episodes=1") as job:
         job.wait_for_updates(Path("run"))
@@ -146,6 +148,7 @@ def test_a_closed_terminal_saves_too():
         assert_stopped_with_everything_saved(job, signal.SIGHUP)
 
 
+@pytest.mark.slow
 def test_a_local_run_listens_on_loopback_only_and_sends_nothing_to_any_other_host(tmp_path):
     prefix = [*ISOLATE, "sh", "-c", WITH_A_ROUTE, "sh"]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
@@ -176,6 +179,7 @@ def own_sockets(process):
         return process.net_connections()
 
 
+@pytest.mark.slow
 def test_two_seeds_of_a_job_array_share_a_node_whose_shared_memory_is_small():
     script = Path(__file__).parents[2] / "deploy/cluster/slurm-seeds.sbatch"
     small = 'mount -t tmpfs -o size=64m none /dev/shm && exec "$@"'

@@ -8,6 +8,7 @@ from tests.runs.commands import COMMAND
 from tests.runs.folders import assert_sound, role, summary, wait_until
 from tests.runs.hosts import RAY, Cluster
 
+pytestmark = pytest.mark.slow
 ROBOT = """
 from pathlib import Path
 

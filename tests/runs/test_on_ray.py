@@ -18,6 +18,8 @@ from planfleet.replay.remote import RemoteReplay
 from tests.fakes import make_chunk, make_spec
 from tests.replay.servers import make_server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.usefixtures("fake_algorithm")
 @pytest.mark.parametrize("gpus", [1, 2])

@@ -274,6 +274,7 @@ def test_a_disk_that_is_full_for_a_while_costs_nothing(disk, capsys):
     assert_sound(RUN)
 
 
+@pytest.mark.slow
 def test_sigusr1_saves_and_neither_a_kill_nor_sigterm_to_every_process_loses_that():
     words = "task=tests.envs:Counting", "preset=tiny", "tdmpc2.plan=false", "tdmpc2.batch_size=8"
     words += "steps=1e6", "warmup_steps=100", "eval.episodes=0", "checkpoint.every_seconds=1000"

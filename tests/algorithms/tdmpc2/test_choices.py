@@ -96,6 +96,7 @@ def test_the_policy_and_the_planner_learn_the_best_choices_and_later_steps_keep_
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.usefixtures("as_graphs")
+@pytest.mark.slow
 def test_images_and_masked_choices_are_traced_as_whole_graphs(config, device):
     spec, results = mixed_spec(3), []
     config = config.model_copy(update={"convolutions": "light"})
