@@ -54,6 +54,8 @@ class RemoteReplay:
         """Trades an actor's chunks for its next permit, and tells it of the newest weights."""
         server = self._server
         await self.push(actor, incarnation, packet)
+        # The actors that the push woke go first, or this one could take every scarce permit.
+        await asyncio.sleep(0)
         async with self._changed:
             while not server.is_retired(actor, incarnation):
                 if server.pacer.may_act():
