@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 
 import ray
@@ -23,6 +24,7 @@ class RemoteReplay:
         tune_process(threads=1)
         self._server = make()
         self._changed = asyncio.Condition()
+        self._queue: deque[tuple[int, int]] = deque()
         self._weights: list[ray.ObjectRef] = []
         self._paused_until: dict[str, float] = {}
 
@@ -51,16 +53,22 @@ class RemoteReplay:
     async def exchange(
         self, actor: int, incarnation: int, packet: Packet
     ) -> tuple[Permit, list[ray.ObjectRef]]:
-        """Trades an actor's chunks for its next permit, and tells it of the newest weights."""
-        server = self._server
+        """Trades an actor's chunks for its next permit, and tells it of the newest weights.
+
+        Permits go out in the order of asking, or one actor could take all when they are scarce.
+        """
+        server, queue, asker = self._server, self._queue, (actor, incarnation)
         await self.push(actor, incarnation, packet)
-        # The actors that the push woke go first, or this one could take every scarce permit.
-        await asyncio.sleep(0)
         async with self._changed:
-            while not server.is_retired(actor, incarnation):
-                if server.pacer.may_act():
-                    return server.pacer.permit(actor), self._weights
-                await self._changed.wait()
+            queue.append(asker)
+            try:
+                while not server.is_retired(actor, incarnation):
+                    if queue[0] == asker and server.pacer.may_act():
+                        return server.pacer.permit(actor), self._weights
+                    await self._changed.wait()
+            finally:
+                queue.remove(asker)
+                self._changed.notify_all()
         return Permit(steps=0, random=True), []
 
     async def retire(self, actor: int, incarnation: int) -> bool:

@@ -2,13 +2,16 @@
 
 import asyncio
 
+import pytest
+
 from planfleet.common.packets import pack
 from planfleet.replay.remote import RemoteReplay
 from tests.fakes import make_chunk
 from tests.replay.test_rollouts import make
 
 
-def test_actors_take_turns_when_one_permit_fills_a_rollout(monkeypatch):
+@pytest.mark.parametrize("learner_waits_last", [False, True])
+def test_actors_take_turns_when_one_permit_fills_a_rollout(learner_waits_last, monkeypatch):
     monkeypatch.setattr("planfleet.replay.remote.tune_process", lambda threads: None)
     replay, turns = RemoteReplay(), []
 
@@ -28,6 +31,8 @@ def test_actors_take_turns_when_one_permit_fills_a_rollout(monkeypatch):
             await replay.sample()
             await asyncio.sleep(0.001)
             await replay.announce([], version)
+            if learner_waits_last:
+                await asyncio.sleep(0)
         for actor in actors:
             actor.cancel()
 
