@@ -121,7 +121,8 @@ def test_scaling_up_and_down_loses_no_finished_episode_and_keeps_the_ratio(train
             ask_to_scale(RUN, 0)
 
     log = Path("ended").absolute()
-    env = {"kwargs": {"delay": 0.001, "log": log}}
+    # The learner reports once a second, so a second's steps must fit in the ratio's bound below.
+    env = {"kwargs": {"delay": 0.01, "log": log}}
     train_while(steer, train, actors={"count": 2, "envs": 2}, env=env, updates_per_step=0.25)
     episodes = assert_sound(RUN)
     assert {episode["obs"][0, INDEX] for episode in episodes} == set(range(1, 13))
@@ -129,11 +130,8 @@ def test_scaling_up_and_down_loses_no_finished_episode_and_keeps_the_ratio(train
     ended = {tuple(map(float, line.split())) for line in log.read_text().splitlines()}
     assert {episode for episode in ended if episode[0]} <= stored
     assert summary(RUN)["actor_restarts"] == 0
-    # A line or two may count the updates of an old report, while actors come or go.
-    ratios = logged(RUN, "speed/updates_per_step")
-    astray = [abs(ratio / 0.25 - 1) * step > 3 * 12 * 32 for step, ratio in ratios]
-    assert sum(astray) <= 2
-    assert not astray[-1]
+    for step, ratio in logged(RUN, "speed/updates_per_step"):
+        assert abs(ratio / 0.25 - 1) * step <= 3 * 12 * 32
     assert "\n  count: 1\n" in (RUN / "config.yaml").read_text()
     with pytest.raises(planfleet.InputError, match="is not running"):
         ask_to_scale(RUN, 2)
