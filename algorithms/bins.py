@@ -3,17 +3,12 @@
 import torch
 from torch import Tensor
 
-from planfleet.algorithms.kernels import rows
-from planfleet.algorithms.kernels.backprop import OfLogits
-
 LIMIT = 10.0
-"""Bin centres span [-LIMIT, LIMIT], which covers values up to ±22,025. Also in rows.cpp."""
+"""Bin centres span [-LIMIT, LIMIT], which covers values up to ±22,025."""
 
 
 def decode(logits: Tensor) -> Tensor:
     """[..., bins] to the value [...]: symexp of the expected centre."""
-    if rows.in_use():
-        return _fused("decode", logits, logits.reshape(-1, logits.shape[-1]))
     centres = torch.linspace(-LIMIT, LIMIT, logits.shape[-1], device=logits.device)
     if torch.compiler.is_exporting():
         # onnxruntime's sums round equal rows differently, which would break ties at random.
@@ -31,13 +26,5 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     bins = logits.shape[-1]
     symlog = (target.sign() * target.abs().log1p()).clamp(-LIMIT, LIMIT)
     position = (symlog + LIMIT) / (2 * LIMIT / (bins - 1))
-    if rows.in_use() and target.shape in (logits.shape[:-1], logits.shape[1:-1]):
-        by_head = logits.reshape(-1, position.numel(), bins)
-        return _fused("cross_entropy", logits, by_head, position.contiguous())
     distance = (position[..., None] - torch.arange(bins, device=logits.device)).abs()
     return -((1 - distance).relu() * logits.log_softmax(-1)).sum(-1)
-
-
-def _fused(kernel: str, logits: Tensor, as_rows: Tensor, *others: Tensor) -> Tensor:
-    run = OfLogits.apply if logits.requires_grad else rows.of_logits
-    return run(kernel, as_rows.contiguous(), *others).view(logits.shape[:-1])

@@ -5,13 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from planfleet.algorithms import precision
-from planfleet.algorithms.kernels import rows
-from planfleet.algorithms.kernels.dense import FusedLayers
+from planfleet.algorithms.acceleration import precision
 
-_ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "elu": nn.functional.elu_}
-_MOST_FUSED_ROWS = 512
-"""With more, torch's products are as fast, and what its calls cost no longer counts."""
+_ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "elu": nn.functional.elu}
 
 
 class Dense(nn.Linear):
@@ -26,7 +22,7 @@ class Dense(nn.Linear):
         if self.approximation is None:
             return super().forward(x)
         product = self.approximation(x.reshape(-1, x.shape[-1]), self.weight, None)
-        return product.add_(self.bias).view(*x.shape[:-1], -1)
+        return (product + self.bias).view(*x.shape[:-1], -1)
 
 
 class Layers(nn.Module):
@@ -39,16 +35,8 @@ class Layers(nn.Module):
         for index, layer in enumerate(self.layers):
             self.add_module(str(index), layer)
 
-    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
-        """`frozen` says that only the input's gradient will be asked for."""
-        flat = x.reshape(-1, x.shape[-1])  # In place on a view, an activation's gradient is slow.
-        # The kernel saves autograd's nodes, and is what a tape can hold. Alone it is no faster.
-        pays = rows.in_use() and (torch.is_grad_enabled() or rows.is_watched())
-        if pays and len(flat) <= _MOST_FUSED_ROWS:
-            parameters = [own for layer in self.layers for own in (layer.weight, layer.bias)]
-            flat = FusedLayers.apply(self._activation, frozen, flat, *parameters)
-        else:
-            for layer in self.layers[:-1]:
-                flat = _ACTIVATIONS[self._activation](layer(flat))
-            flat = self.layers[-1](flat)
-        return flat.view(*x.shape[:-1], -1)
+    def forward(self, x: Tensor) -> Tensor:
+        flat = x.reshape(-1, x.shape[-1])
+        for layer in self.layers[:-1]:
+            flat = _ACTIVATIONS[self._activation](layer(flat))
+        return self.layers[-1](flat).view(*x.shape[:-1], -1)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from planfleet.algorithms.kernels import pixels, rows
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import ObsSpec
 
@@ -35,22 +34,32 @@ def random_shift(
             moves = torch.randint(
                 -most, most + 1, size, generator=generator, device=obs[name].device
             )
-            shifted[name] = shift(obs[name], part, moves)
+            shifted[name] = shift(obs[name], part, moves, most)
     return shifted
 
 
-def shift(stacks: Tensor, part: ObsSpec, moves: Tensor) -> Tensor:
-    """The result's (y, x) is the stack's (y, x) + `moves` [2, ...], held within its edges."""
-    planes = stacks if part.channels_last else stacks[..., None]
-    moves = moves.reshape(*moves.shape, *[1] * (planes.dim() - moves.dim() - 2))
-    if rows.in_use():
-        return pixels.shift(planes, moves).view(stacks.shape)
-    y, x = (
-        (torch.arange(side, device=stacks.device) + move[..., None]).clamp(0, side - 1)
-        for side, move in zip(part.sides, moves, strict=True)
-    )
-    planes = planes.gather(-3, y[..., :, None, None].expand(planes.shape))
-    return planes.gather(-2, x[..., None, :, None].expand(planes.shape)).view(stacks.shape)
+def shift(stacks: Tensor, part: ObsSpec, moves: Tensor, most: int) -> Tensor:
+    """The result's (y, x) is the stack's (y, x) + `moves` [2, ...], held within its edges.
+
+    No move is longer than `most`.
+    """
+    height, width = part.sides
+    depth = part.shape[-1] if part.channels_last else 1
+    planes = stacks.reshape(math.prod(moves.shape[1:]), -1, height, width * depth)
+    down, right = moves.flatten(1)[..., None, None]
+    # Each line of the result is a stretch of one line with its ends repeated, and is copied whole.
+    padded = planes.new_empty(*planes.shape[:-1], (width + 2 * most) * depth)
+    left, middle, rest = padded.split([most * depth, width * depth, most * depth], -1)
+    middle.copy_(planes)
+    for margin, end in [(left, planes[..., :depth]), (rest, planes[..., -depth:])]:
+        margin.unflatten(-1, (most, depth)).copy_(end[..., None, :])
+    lines = torch.arange(planes.shape[:-1].numel(), device=stacks.device).view(planes.shape[:-1])
+    y = lines % height
+    starts = (lines - y + (y + down).clamp(0, height - 1)) * padded.shape[-1] + (
+        most + right
+    ) * depth
+    stretches = padded.flatten().unfold(0, width * depth, 1)
+    return stretches.index_select(0, starts.flatten()).view(stacks.shape)
 
 
 class Convolution(NamedTuple):

@@ -1,20 +1,16 @@
 """Stacks of normed layers, alone or as an ensemble."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from planfleet.algorithms import precision
+from planfleet.algorithms.acceleration import precision
 from planfleet.algorithms.activations import mish
-from planfleet.algorithms.kernels import rows
-from planfleet.algorithms.kernels.backprop import FusedStack
 
 Activation = Callable[[Tensor], Tensor]
-"""Its kernel, if it has one, has the same name."""
 
 
 class _Affine(nn.Module):
@@ -24,13 +20,6 @@ class _Affine(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(shape))
         self.bias = nn.Parameter(torch.zeros(shape))
-
-
-class _Parameters(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-    gain: Any = None
-    shift: Any = None
 
 
 class Layer(nn.Module):
@@ -47,15 +36,26 @@ class Layer(nn.Module):
         if activation is not None:
             self.norm = _Affine((*heads, outputs))
 
-    def pick(self, heads: Tensor | None, frozen: bool) -> _Parameters:
-        found: list[Tensor] = [self.weight, self.bias]
-        if self.activation is not None:
-            found += self.norm.weight, self.norm.bias
-        if frozen:
-            found = [tensor.detach() for tensor in found]
-        return _Parameters(*(found if heads is None else [t.index_select(0, heads) for t in found]))
+    def forward(
+        self, x: Tensor, extra: Tensor | None, dropout: Tensor | None, heads: Tensor | None
+    ) -> Tensor:
+        """[(heads,) rows, out], for `x` joined with `extra`. `heads` picks some of an ensemble."""
 
-    def multiply(
+        def picked(parameter: Tensor) -> Tensor:
+            return parameter if heads is None else parameter.index_select(0, heads)
+
+        h = self._multiply(x, extra, picked(self.weight), heads) + picked(self.bias).unsqueeze(-2)
+        if self.activation is None:
+            return h
+        if dropout is not None:
+            h = h * dropout
+        gain, shift = picked(self.norm.weight), picked(self.norm.bias)
+        if h.dim() == 2:
+            return self.activation(functional.layer_norm(h, h.shape[-1:], gain, shift))
+        unit = functional.layer_norm(h, h.shape[-1:])
+        return self.activation(unit * gain[:, None] + shift[:, None])
+
+    def _multiply(
         self, x: Tensor, extra: Tensor | None, weight: Tensor, heads: Tensor | None
     ) -> Tensor:
         """A row of `x` may serve several in a row of `extra`, and is then multiplied once."""
@@ -67,24 +67,10 @@ class Layer(nn.Module):
         count, extras = x.shape[0], extra.shape[0]
         if count != extras:
             own = precision.product(extra, for_extra).unflatten(-2, (count, extras // count))
-            return own.add_(precision.product(x, for_x).unsqueeze(-2)).flatten(-3, -2)
+            return (own + precision.product(x, for_x).unsqueeze(-2)).flatten(-3, -2)
         if self.approximation is None:
             return precision.product(torch.cat([x, extra], 1), weight)
-        return self.approximation(x, for_x, heads).add_(precision.product(extra, for_extra))
-
-    def finish(self, h: Tensor, own: _Parameters, dropout: Tensor | None, fused: bool) -> Tensor:
-        """All that follows the product `h`, which is used up."""
-        if fused and self.activation is not None:
-            return rows.normed(h, rows.Norm(self.activation.__name__, *own[1:]), dropout, out=h)
-        h = h.add_(own.bias.unsqueeze(-2))
-        if self.activation is None:
-            return h
-        if dropout is not None:
-            h = h * dropout
-        if h.dim() == 2:
-            return self.activation(functional.layer_norm(h, h.shape[-1:], own.gain, own.shift))
-        unit = functional.layer_norm(h, h.shape[-1:])
-        return self.activation(torch.addcmul(own.shift[:, None], unit, own.gain[:, None]))
+        return self.approximation(x, for_x, heads) + precision.product(extra, for_extra)
 
 
 class _Stack(nn.Module):
@@ -99,13 +85,9 @@ class _Stack(nn.Module):
         ]
         for index, layer in enumerate(self.layers):
             self.add_module(str(index), layer)
-        self._kernels = [activation and activation.__name__ for activation in activations]
-        normed = widths[1:] if last else widths[1:-1]
-        has_kernel = last is None or last.__name__ in rows.ACTIVATIONS
-        self._fits_kernels = has_kernel and all(width % rows.LANES == 0 for width in normed)
 
     def approximate(self, name: str) -> None:
-        """For acting: the normed layers use that precision. Call it whenever weights change."""
+        """For acting: the normed layers use that precision."""
         for layer in self.layers:
             if layer.activation is not None:
                 layer.approximation = precision.approximation(layer.weight, name)
@@ -116,20 +98,13 @@ class _Stack(nn.Module):
         extra: Tensor | None,
         dropout: Tensor | None = None,
         heads: Tensor | None = None,
-        frozen: bool = False,
     ) -> Tensor:
         leading, x = (x if extra is None else extra).shape[:-1], _as_rows(x)
         extra = None if extra is None else _as_rows(extra)
         dropout = None if dropout is None else dropout.flatten(1, -2)
-        training = torch.is_grad_enabled()
-        picked = [layer.pick(heads, frozen and training) for layer in self.layers]
-        fused = self._fits_kernels and rows.in_use()
-        if fused and training:
-            x = FusedStack.apply(self._kernels, x, extra, dropout, *chain(*picked))
-        else:
-            for layer, own in zip(self.layers, picked, strict=True):
-                x = layer.finish(layer.multiply(x, extra, own.weight, heads), own, dropout, fused)
-                extra = dropout = None
+        for layer in self.layers:
+            x = layer(x, extra, dropout, heads)
+            extra = dropout = None
         return x if len(leading) == 1 else x.view(*x.shape[:-2], *leading, x.shape[-1])
 
 
@@ -164,12 +139,9 @@ class Ensemble(_Stack):
         """Gives [heads, ..., out]. `dropout` [heads, ..., width] masks the first layer."""
         return self._run(x, extra, dropout)
 
-    def frozen_pair(
+    def random_pair(
         self, x: Tensor, extra: Tensor | None, noise: Tensor, dropout: Tensor | None = None
     ) -> Tensor:
-        """The two heads whose `noise` [heads] is largest: [2, ..., out].
-
-        The others are never computed, and a gradient reaches the inputs alone.
-        """
+        """The two heads whose `noise` [heads] is largest: [2, ..., out]. No other is computed."""
         pair = None if self.heads == 2 else noise.topk(2).indices
-        return self._run(x, extra, dropout, pair, frozen=True)
+        return self._run(x, extra, dropout, pair)

@@ -1,83 +1,45 @@
 """Adam with gradient clipping, whose state is a flat set of tensors, and target networks.
 
-It calls a fused kernel itself, ours or torch's. `torch.optim` takes over a second to load, and for
-a small model spends longer around that kernel than in it.
+It calls torch's fused kernel itself, since `torch.optim` takes over a second to load, and reads
+values on the host.
 """
 
-import ctypes
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from planfleet.algorithms.compiling import has_kernels
-from planfleet.algorithms.kernels import rows
-from planfleet.common.protocols import Compute, Tensors
+from planfleet.common.protocols import Tensors
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
-_MOST_FOR_OUR_KERNEL = 2**20
-"""Ours takes one call, where torch's takes a dozen, but it has only one thread."""
-
-
-class Slopes(NamedTuple):
-    loss: Tensor
-    grads: Tensors
-    """Of the parameters that it depends on."""
 
 
 class ClippedAdam:
     """Takes named parameters in groups, each with its learning rate."""
 
     def __init__(
-        self,
-        groups: Sequence[tuple[dict[str, nn.Parameter], float]],
-        eps: float,
-        max_norm: float,
-        compute: Compute,
+        self, groups: Sequence[tuple[dict[str, nn.Parameter], float]], eps: float, max_norm: float
     ) -> None:
         self._groups, self._eps, self._max_norm = groups, eps, max_norm
         self._parameters = {name: p for group, _ in groups for name, p in group.items()}
         self._moments: dict[str, tuple[Tensor, ...]] = {}
-        small = sum(p.numel() for p in self._parameters.values()) <= _MOST_FOR_OUR_KERNEL
-        ours = small and has_kernels(compute)
-        self._step_all = self._with_our_kernel if ours else self._with_torchs
-        self._tables: dict[tuple[str, ...], tuple[Any, ...]] = {}
 
     def minimize(self, loss: Tensor, rate: float | Tensor = 1.0) -> Tensor:
-        return self.step(self.slopes(loss), rate)
+        return self.step(loss, self.gradients(loss), rate)
 
-    def slopes(self, loss: Tensor) -> Slopes:
+    def gradients(self, loss: Tensor) -> Tensors:
+        """Of the parameters that the loss depends on."""
         found = torch.autograd.grad(loss, list(self._parameters.values()), allow_unused=True)
         pairs = zip(self._parameters, found, strict=True)
-        return Slopes(
-            loss.detach(), {n: grad.contiguous() for n, grad in pairs if grad is not None}
-        )
+        return {name: grad.contiguous() for name, grad in pairs if grad is not None}
 
-    def step(self, slopes: Slopes, rate: float | Tensor = 1.0) -> Tensor:
+    @torch.no_grad()
+    def step(self, loss: Tensor, grads: Tensors, rate: float | Tensor = 1.0) -> Tensor:
         """Unless the loss or gradient is not finite. Returns the unclipped norm.
 
         `rate` multiplies the learning rates.
         """
-        for name in slopes.grads.keys() - self._moments.keys():
-            zeros = torch.zeros_like(slopes.grads[name])
-            self._moments[name] = zeros, zeros.clone(), zeros.new_zeros(())
-        return self._step_all(*slopes, rate)
-
-    def _with_our_kernel(self, loss: Tensor, grads: Tensors, rate: float | Tensor) -> Tensor:
-        if (names := tuple(grads)) not in self._tables:
-            lrs = [lr for group, lr in self._groups for name in group if name in grads]
-            self._tables[names] = (
-                (ctypes.c_int64 * len(names))(*(grad.numel() for grad in grads.values())),
-                rows.table([t for n in names for t in (self._parameters[n], *self._moments[n])]),
-                (ctypes.c_float * len(names))(*lrs),
-            )
-        (sizes, tensors, rates), norm = self._tables[names], torch.empty_like(loss)
-        tables = sizes, tensors, rows.table([*grads.values()]), rates
-        rows.call("adam", (len(names), *tables, float(rate), self._eps, self._max_norm), loss, norm)
-        return norm
-
-    def _with_torchs(self, loss: Tensor, grads: Tensors, rate: float | Tensor) -> Tensor:
         norm = torch.stack(torch._foreach_norm(list(grads.values()))).norm()
         # The kernel reads both on the device, so a GPU is never waited for.
         excess = ((norm + 1e-6) / self._max_norm).clamp(min=1)
@@ -87,9 +49,8 @@ class ClippedAdam:
             self._step_group(own, lr * rate, excess, skip)
         return norm
 
-    @torch.no_grad()
     def _step_group(self, grads: Tensors, lr: Any, excess: Tensor, skip: Tensor) -> None:
-        means, squares, steps = map(list, zip(*map(self._moments.get, grads), strict=True))
+        means, squares, steps = map(list, zip(*map(self._moments_of, grads), strict=True))
         torch._foreach_add_(steps, [1 - skip] * len(steps))
         parameters: list[Tensor] = [self._parameters[name] for name in grads]
         torch._fused_adam_(
@@ -116,12 +77,17 @@ class ClippedAdam:
 
     def load_state(self, state: Tensors) -> None:
         """Takes the entries of its own parameters, and ignores the rest."""
-        self._tables.clear()
-        self._moments = {
-            name: tuple(state[f"{name}/{moment}"].to(p.device, copy=True) for moment in _MOMENTS)
-            for name, p in self._parameters.items()
-            if f"{name}/step" in state
-        }
+        for name in self._parameters:
+            if f"{name}/step" in state or name in self._moments:
+                for moment, own in zip(_MOMENTS, self._moments_of(name), strict=True):
+                    own.copy_(state.get(f"{name}/{moment}", torch.zeros(())))
+
+    def _moments_of(self, name: str) -> tuple[Tensor, ...]:
+        """Once made, they only change in place, which a captured update relies on."""
+        if name not in self._moments:
+            zeros = torch.zeros_like(self._parameters[name])
+            self._moments[name] = zeros, zeros.clone(), zeros.new_zeros(())
+        return self._moments[name]
 
 
 @torch.no_grad()

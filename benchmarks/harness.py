@@ -1,6 +1,7 @@
 """What the benchmarks share: their arguments, their output, and runs in processes of their own."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -10,8 +11,9 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.store.run_folder import read_summary
 
 Summary = dict[str, Any]
+RELEASE = "8e97f4e"
+"""The first release, which is the baseline for speed."""
 _SETTLING_SECONDS = 3.0
 
 
@@ -41,6 +45,16 @@ def _new_folder(text: str) -> Path:
     if Path(text).exists():
         raise argparse.ArgumentTypeError(f"{text} exists, and its runs would be resumed.")
     return Path(text).absolute()
+
+
+@contextlib.contextmanager
+def checked_out(commit: str) -> Iterator[dict[str, str]]:
+    """Gives the environment variables with which a process imports that commit's planfleet."""
+    here = Path(__file__).parent
+    with tempfile.TemporaryDirectory() as folder:
+        files = subprocess.check_output(["git", "archive", commit], cwd=here.parent)
+        subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
+        yield {"PYTHONPATH": os.pathsep.join([f"{folder}/src", str(here)])}
 
 
 def show(results: dict[str, Any], lines: list[str], as_json: bool) -> None:

@@ -9,7 +9,7 @@ import torch
 from planfleet.actors.controller import Controller
 from planfleet.common.actions import ActionSpec
 from planfleet.common.messages import Weights
-from planfleet.common.protocols import Batch, Compute
+from planfleet.common.protocols import FIRST, FOLLOWED, Batch, Compute
 from planfleet.common.specs import ObsSpec, TaskSpec
 from planfleet.common.tensors import to_arrays
 from planfleet.deploy.settings.resolve import resolve
@@ -31,7 +31,7 @@ _IMAGE = ObsSpec(
 PICTURES = SPEC.model_copy(update={"obs": {"state": _IMAGE}})
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 REDUCED = "bfloat16" if DEVICE == "cuda" else "int8"
-_WARM_UP_CALLS = 3
+_WARM_UP_CALLS = 5
 
 
 def settings(words: Sequence[str]) -> RunConfig:
@@ -44,35 +44,45 @@ def random_obs(spec: TaskSpec, *leading: int) -> torch.Tensor:
 
 
 def random_batch(config: RunConfig, spec: TaskSpec = SPEC) -> Batch:
+    """For a method that learns from rollouts, a whole one."""
     needs = config.method.data_needs(spec)
-    steps, windows = needs.window_steps, needs.batch_size
+    steps = needs.window_steps
+    windows = needs.rollouts.steps // steps if needs.rollouts else needs.batch_size
     with torch.device(DEVICE):
         mask = torch.ones(steps, windows, dtype=torch.bool)
         obs = {"state": random_obs(spec, steps + 1, windows, 1)}
         action, reward = 2 * torch.rand(steps, windows, ACTIONS) - 1, torch.rand(steps, windows)
-    return Batch(obs, action, reward, ~mask, mask, {}, False)
+        extras = {
+            name: torch.zeros(1 if name in needs.opening_extras else steps, windows, *own.shape)
+            for name, own in needs.extras.items()
+        }
+    extras |= {FOLLOWED: ~mask[:1]} if needs.rollouts else {}
+    extras |= {FIRST: ~mask[:1]} if needs.lead_steps else {}
+    return Batch(obs, action, reward, ~mask, mask, extras, False)
 
 
-def update(config: RunConfig, spec: TaskSpec = SPEC) -> Call:
-    updater = config.method.make_updater(spec, Compute(DEVICE, bool(config.compile)), seed=0)
-    batch = random_batch(config, spec)
+def update(config: RunConfig, precision: str = "float32", spec: TaskSpec = SPEC) -> Call:
+    compute = Compute(DEVICE, bool(config.compile), precision)
+    updater, batch = config.method.make_updater(spec, compute, seed=0), random_batch(config, spec)
     return warmed(lambda: updater.update(batch))
 
 
 def plan(config: RunConfig, envs: int, precision: str = "float32", spec: TaskSpec = SPEC) -> Call:
     """All that an actor does between observations and actions, the drawing of noise included."""
-    updater = config.method.make_updater(spec, Compute(DEVICE), seed=0)
-    updater.update(random_batch(config, spec))  # Before it, all candidates have one score.
     compute = Compute(DEVICE, bool(config.compile), precision)
     controller = Controller(config.method, spec, envs, compute)
-    controller.load(Weights(1, to_arrays(updater.weights())))
+    weights = controller.policy.model.state_dict()
+    for name, tensor in weights.items():
+        if name.endswith("weight"):
+            tensor.add_(torch.randn_like(tensor), alpha=0.02)
+    controller.load(Weights(1, to_arrays(weights)))
     obs = {"state": random_obs(spec, envs).numpy()}
     return warmed(lambda: controller.act(obs, np.zeros(envs, bool), explore=True))
 
 
 def warmed(call: Call) -> Call:
-    """A CUDA graph is only replayed from its third call on."""
-    for _ in range(_WARM_UP_CALLS if DEVICE == "cuda" else 1):
+    """A step is only replayed once it has been compared with the plain code."""
+    for _ in range(_WARM_UP_CALLS):
         call()
     return call
 

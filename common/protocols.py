@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # Settings are read, and refused, without the seconds that to
 
 Tensors = dict[str, "Tensor"]
 CompileMode = bool | Literal["auto"]
-Precision = Literal["float32", "bfloat16", "int8"]
+Precision = Literal["float32", "tf32", "bfloat16", "int8"]
 STORED = "_stored"
 """In a run with a data set, a batch has this extra: whether each step comes from that."""
 FIRST = "_first"
@@ -32,12 +32,14 @@ class Compute:
     device: str = "cpu"
     compile: CompileMode = False
     precision: Precision = "float32"
-    """What a policy may round its matrix products to."""
+    """What its matrix products may be rounded to."""
+    up_front: bool = False
+    """A step is captured within its first call, so that no later one stalls."""
 
     @classmethod
     def at_once(cls, device: str, precision: Precision = "float32") -> Compute:
-        """For acting outside a run, where compiling for a GPU would stall it or outlast it."""
-        return cls(device, "auto" if device == "cpu" else False, precision)
+        """For acting outside a run."""
+        return cls(device, "auto", precision, up_front=True)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Policy(Protocol):
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision: ...
 
     def load_weights(self, weights: Tensors) -> None:
-        """Copies the weights in place, so that compiled code and CUDA graphs stay valid.
+        """Copies the weights in place, so that captured steps stay valid.
 
         Raises `Mismatch` for those of another model.
         """

@@ -60,7 +60,10 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
     ) -> Setup:
         return Setup(gpus > 0, config.compile, max(int(threads), 1), niceness, precision)
 
-    learner = Seat(0, learner_gpus, {}, setup(learner_gpus, threads=1))
+    precision = config.learner.precision
+    if precision == "auto":
+        precision = "tf32" if learner_gpus else "float32"
+    learner = Seat(0, learner_gpus, {}, setup(learner_gpus, threads=1, precision=precision))
     acting = setup(actor_gpus, reserved, _ACTOR_NICENESS, actors.precision)
     actor = Seat(reserved, actor_gpus, actors.resources, acting)
     evaluating = setup(evaluator_gpus, reserved, _EVALUATOR_NICENESS)
@@ -71,7 +74,7 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
         cpus, neighbours = rehearse(hardware.nodes, learner, actor, count, others)
     if not learner_gpus:  # One spare core is left to replay and the evaluator.
         spare = cpus - neighbours * (reserved or 1) - 1
-        learner = Seat(0, 0, {}, setup(0, threads=min(spare, _MAX_LEARNER_THREADS)))
+        learner = Seat(0, 0, {}, setup(0, min(spare, _MAX_LEARNER_THREADS), precision=precision))
     return Placement(learner, actor, evaluator)
 
 

@@ -38,4 +38,5 @@ def mixed_call(batch, policy):
     shapes = policy.noise_shapes(batch.mask.shape[1], True)
     noise = {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
     noise = tree_map_only(torch.Tensor, lambda tensor: tensor.to(batch.action.device), noise)
-    return Inputs(obs, batch.mask[0], batch.action[0], batch.legal[0]), noise
+    legal = None if batch.legal is None else batch.legal[0]
+    return Inputs(obs, batch.mask[0], batch.action[0], legal), noise

@@ -137,20 +137,15 @@ def test_the_learner_hands_an_updater_batches_on_its_device(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("compile", [False, True])
-def test_cuda_graphs_and_fused_adam_follow_the_cpu_over_many_updates(compile):
+def test_updates_on_a_gpu_follow_those_on_a_cpu():
     config = TDMPC2(encoder_width=32, hidden_width=32, latent_width=32)
-    host, device = (config.make_updater(SPEC, c, 0) for c in (Compute(), Compute("cuda", compile)))
+    host, device = (config.make_updater(SPEC, Compute(name), 0) for name in ("cpu", "cuda"))
     device.load_state(host.state() | {"generator": device.state()["generator"]})
-    history = []
     for seed in range(8):
         noises = host._noise((3, 16), 2, 5), host._noise((4, 16), 2, 2)
         expected = host.update_with(make_batch(SPEC, seed=seed), *noises)
         noises = [{name: value.cuda() for name, value in noise.items()} for noise in noises]
-        history.append(
-            (device.update_with(make_batch(SPEC, seed=seed, device="cuda"), *noises), expected)
-        )
-    for found, expected in history:  # Earlier metrics must survive later replays of the graph.
+        found = device.update_with(make_batch(SPEC, seed=seed, device="cuda"), *noises)
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-2, check_device=False)
 
 

@@ -92,10 +92,6 @@ class ActorCritic(Algorithm):
         """Added to a spread that is a parameter. As a setting, it also acts on trained weights."""
         return 0.0
 
-    def suits_tape(self, spec: TaskSpec) -> bool:
-        """A tape holds no convolutions and no memory."""
-        return not (spec.images or self.memory)
-
     def stored_memories(self) -> dict[str, ArraySpec]:
         """Extras: each role's state before the step."""
         state = ArraySpec(shape=(self.memory_state_width,), dtype="float32")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from planfleet.algorithms import precision
+from planfleet.algorithms.acceleration import precision
 from planfleet.algorithms.actor_critic.config import ActorCritic
 from planfleet.algorithms.actor_critic.distributions import Gaussian, Intent
 from planfleet.algorithms.actor_critic.memory import Memory, make_memory
@@ -108,12 +108,10 @@ class Critic(nn.Module):
             for _ in range(twins)
         )
 
-    def forward(
-        self, features: Tensor, values: Tensor | None = None, frozen: bool = False
-    ) -> list[Tensor]:
+    def forward(self, features: Tensor, values: Tensor | None = None) -> list[Tensor]:
         """Each head's outputs for the trunk's `features`."""
         joined = features if values is None else torch.cat([features, values], -1)
-        return [head(joined, frozen) for head in self.heads]
+        return [head(joined) for head in self.heads]
 
 
 class Networks(nn.Module):

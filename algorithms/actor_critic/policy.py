@@ -1,17 +1,12 @@
 """Acting with the actor network."""
 
-from collections.abc import Callable
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
-from planfleet.algorithms import precision
+from planfleet.algorithms.acceleration.capture import captured_policy
 from planfleet.algorithms.actor_critic.config import ROLES, ActorCritic
 from planfleet.algorithms.actor_critic.networks import Networks
 from planfleet.algorithms.branches import gumbel
-from planfleet.algorithms.compiling import fused, has_kernels
-from planfleet.algorithms.kernels.tape import Taped
 from planfleet.common.protocols import Compute, Decision, Inputs, Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import copy_into
@@ -27,10 +22,10 @@ class ActorCriticPolicy:
     def __init__(self, config: ActorCritic, spec: TaskSpec, compute: Compute) -> None:
         self._config, self._action, self._compute = config, spec.action, compute
         self._stored = list(config.data_needs(spec).extras)
-        self._suits_tape = config.suits_tape(spec)
-        precision.check(compute)
         with torch.device(compute.device):
             self.model = Networks(config, spec).requires_grad_(False)
+        self.model.approximate(compute.precision)
+        self._act = captured_policy(self._decide, compute)
 
     def initial_state(self, envs: int) -> Tensors:
         width = self._config.memory_state_width
@@ -42,20 +37,11 @@ class ActorCriticPolicy:
 
     def load_weights(self, weights: Tensors) -> None:
         copy_into(self.model.state_dict(), weights)
-        self.model.approximate(self._compute.precision)
+
+    def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
+        return self._act(inputs, state, noise, explore)
 
     @torch.no_grad()
-    def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
-        return (self._explore if explore else self._decide)(inputs, state, noise, explore)
-
-    @cached_property
-    def _explore(self) -> Callable[..., Decision]:
-        """Only actors explore, so an agent that is loaded or exported builds nothing."""
-        exact = self._compute.precision == "float32"
-        if exact and self._suits_tape and has_kernels(self._compute):
-            return Taped(fused(self._decide, self._compute))
-        return self._decide
-
     def _decide(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
         actor, obs = self.model.actor, {name: stack[None] for name, stack in inputs.obs.items()}
         found, after = self._memories(inputs.is_first, state, explore), {}

@@ -1,8 +1,6 @@
 """The base of both updaters: their networks, optimisers, cloning and state."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,15 +8,11 @@ from torch import Tensor, nn
 from planfleet.algorithms.actor_critic.cloning import cloning_loss
 from planfleet.algorithms.actor_critic.config import ActorCritic, scheduled
 from planfleet.algorithms.actor_critic.networks import Networks
-from planfleet.algorithms.compiling import compiled, fused, has_kernels
-from planfleet.algorithms.kernels.tape import Taped
-from planfleet.algorithms.optimizing import ClippedAdam, Slopes
+from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.saving import Saved
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import copy_into
-
-R = TypeVar("R")
 
 
 class ActorCriticUpdater:
@@ -31,7 +25,6 @@ class ActorCriticUpdater:
             self.model = Networks(config, spec)
         self.model.initialize(self._generator, orthogonal=not config.squashes)
         self._cloning_adam = self._adam(self.model.actor)
-        self._on_tape = has_kernels(compute) and config.suits_tape(spec)
 
     def weights(self) -> Tensors:
         return self.model.state_dict()
@@ -53,21 +46,7 @@ class ActorCriticUpdater:
     def _adam(self, module: nn.Module, eps: float = 1e-8, **more: nn.Parameter) -> ClippedAdam:
         config, parameters = self._shared, dict(module.named_parameters()) | more
         max_norm = config.max_grad_norm or math.inf
-        return ClippedAdam([(parameters, config.lr)], eps, max_norm, self._compute)
-
-    def _differentiated(
-        self, loss: Callable[..., tuple[Tensor, R]], adam: ClippedAdam
-    ) -> Callable[..., tuple[Slopes, R]]:
-        """`loss`, with gradients for `adam`. Each call may overwrite the last one's results."""
-        # `torch.compile` does not take recurrent layers.
-        make = fused if self._shared.memory in ("lstm", "gru") else compiled
-        fast = make(loss, self._compute)
-
-        def with_slopes(*args: Any) -> tuple[Slopes, R]:
-            value, terms = fast(*args)
-            return adam.slopes(value), terms
-
-        return Taped(with_slopes) if self._on_tape else with_slopes
+        return ClippedAdam([(parameters, config.lr)], eps, max_norm)
 
     def _lr_share(self, batch: Batch) -> float:
         config = self._shared
@@ -75,10 +54,10 @@ class ActorCriticUpdater:
 
     def _cloning_share(self, batch: Batch) -> float:
         config = self._shared
-        return config.cloning_weight * max(1 - batch.progress / config.cloning_span, 0)
+        return config.cloning_weight * max(1 - batch.progress / config.cloning_span, 0.0)
 
-    def _clone(self, batch: Batch, steps: int, burn_in: int, lr_share: float | Tensor) -> Tensor:
+    def _clone(self, batch: Batch, steps: int, burn_in: int, rate: float | Tensor) -> Tensor:
         """With an optimiser of its own, so that the size of the rewards does not matter."""
         loss = cloning_loss(self.model.actor, batch, steps, burn_in)
-        self._cloning_adam.minimize(loss, lr_share * self._cloning_share(batch))
+        self._cloning_adam.minimize(loss, rate)
         return loss.detach()

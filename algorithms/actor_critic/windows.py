@@ -1,9 +1,11 @@
 """Reading a batch's windows, with the memories that were stored before their first steps."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 from torch import Tensor
 
+from planfleet.algorithms.acceleration.trees import leaves, mapped
 from planfleet.algorithms.actor_critic.distributions import Intent
 from planfleet.algorithms.actor_critic.networks import Actor, Critic
 from planfleet.common.protocols import FIRST, Batch
@@ -44,10 +46,10 @@ def shares(mask: Tensor) -> Tensor:
 
 def select(batch: Batch, windows: Tensor) -> Batch:
     """The windows with these numbers."""
+    return mapped(Tensor, lambda tensor: tensor.index_select(1, windows), batch)
 
-    def of(field: Any) -> Any:
-        if isinstance(field, dict):
-            return {name: tensor.index_select(1, windows) for name, tensor in field.items()}
-        return field.index_select(1, windows) if isinstance(field, Tensor) else field
 
-    return Batch(*map(of, batch))
+def split(batch: Batch, size: int) -> Iterator[Batch]:
+    """Into views of so many windows each."""
+    for pieces in zip(*(tensor.split(size, 1) for tensor in leaves(Tensor, batch)), strict=True):
+        yield mapped(Tensor, partial(next, iter(pieces)), batch)

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from planfleet.algorithms.dense import Dense, Layers
 from planfleet.algorithms.images import Convolution
-from planfleet.algorithms.planet.patch_error import PatchError
 from planfleet.common.specs import ObsSpec
 
+_CACHED_VALUES = 2**18
 _BACKGROUND_BATCHES = 1000
 """The background is the mean of about this many of the latest."""
 
@@ -100,7 +100,10 @@ class ImageDecoder(nn.Module):
         return x if self.background is None else x + self.background
 
     def patch_error(self, latent: Tensor, pixels: Tensor, share: Tensor) -> Tensor:
-        """Σ share × half the squared error against raw `pixels`. It needs `fits_patches`."""
+        """Σ share × half the squared error against raw `pixels`. It needs `fits_patches`.
+
+        The pixels are put in the order of the last layer's output, since they are fewer bytes.
+        """
         assert self.background is not None
         part, last = self._part, self._layers[-1]
         kernel, scale = last.kernel, 1 / (part.high[0] - part.low[0])
@@ -111,13 +114,16 @@ class ImageDecoder(nn.Module):
             grid = images.reshape(count, -1, down, kernel, across, kernel, depth)
             return grid.permute(0, 2, 4, 3, 5, 1, 6).reshape(count, down * across, -1)
 
-        return PatchError.apply(
-            self._before_last(latent)[:, :down, :across].flatten(1, 2),
-            last.patches.weight,
-            last.bias.repeat(kernel**2),
-            as_patches(self.background + (0.5 + scale * part.low[0]), 1),
-            *(as_patches(pixels, share.numel()), scale, share.flatten()),
-        )
+        x, bias = self._before_last(latent)[:, :down, :across], last.bias.repeat(kernel**2)
+        base = as_patches(self.background + (0.5 + scale * part.low[0]), 1) + bias
+        # A CPU takes as few images at a time as keep their float32 form in its cache.
+        count = _CACHED_VALUES // part.size + 1 if x.is_cpu else len(x)
+        pieces = x.flatten(1, 2).split(count), as_patches(pixels, len(x)).split(count)
+        errors = [
+            (last.patches(some) + base - scale * wanted).square().sum(-1)
+            for some, wanted in zip(*pieces, strict=True)
+        ]
+        return (torch.cat(errors) * share.view(-1, 1)).sum() / 2
 
     def _before_last(self, latent: Tensor) -> Tensor:
         x = self.entry(latent).view(-1, *self._start)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from planfleet.algorithms import precision
+from planfleet.algorithms.acceleration import precision
 from planfleet.algorithms.branches import Branches
 from planfleet.algorithms.dense import Dense, Layers
 from planfleet.algorithms.images import ConvNet

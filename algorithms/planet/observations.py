@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from planfleet.algorithms.dense import Layers
 from planfleet.algorithms.encoder import Vectors
 from planfleet.algorithms.images import LIGHT, MAX_FLAT_PIXELS, ConvNet, Convolution, Design
-from planfleet.algorithms.kernels import rows
 from planfleet.algorithms.planet.config import PlaNet
 from planfleet.algorithms.planet.image_decoder import DESIGNS, ImageDecoder
 from planfleet.common.protocols import Tensors
@@ -96,7 +95,7 @@ class Decoder(nn.Module):
         images = []
         for (name, part), net in zip(self._images.items(), self.images, strict=True):
             pixels, bits = obs[name][:, :, -1], self._bits.get(name)
-            if rows.in_use() and not bits and isinstance(net, ImageDecoder) and net.fits_patches:
+            if not bits and isinstance(net, ImageDecoder) and net.fits_patches:
                 images.append(net.patch_error(latent, pixels, share))
             else:
                 noise = dither[name][:, :, -1] if bits else None

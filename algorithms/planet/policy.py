@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from planfleet.algorithms import planning, precision
-from planfleet.algorithms.compiling import begin_step, compiled
+from planfleet.algorithms import planning
+from planfleet.algorithms.acceleration.capture import captured_policy
 from planfleet.algorithms.planet import planner
 from planfleet.algorithms.planet.config import PlaNet
 from planfleet.algorithms.planet.model import WorldModel
@@ -21,14 +21,14 @@ class PlaNetPolicy:
 
     def __init__(self, config: PlaNet, spec: TaskSpec, compute: Compute) -> None:
         self._config, self._spec, self._compute = config, spec, compute
-        precision.check(compute)
         with torch.device(compute.device):
             self.model = WorldModel(config, spec).requires_grad_(False).eval()
+        self.model.approximate(compute.precision)
         self._dithered = {name: spec.obs[name] for name in config.reduced_images(spec)}
         used = used_actions(spec)
         self._used = None if used is None else to_tensor(used, compute.device).float()
         self._terminates = False
-        self._refine = {flag: compiled(planner.refine, compute) for flag in (False, True)}
+        self._act = captured_policy(self._decide, compute)
 
     def initial_state(self, envs: int) -> Tensors:
         config, device = self._config, self._compute.device
@@ -50,19 +50,22 @@ class PlaNetPolicy:
 
     def load_weights(self, weights: Tensors) -> None:
         copy_into(self.model.state_dict(), weights)
-        self.model.approximate(self._compute.precision)
         self._terminates = bool(weights["task_terminates"])
 
-    @torch.no_grad()
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
-        begin_step()
+        return self._act(inputs, state, noise, explore, self._terminates)
+
+    @torch.no_grad()
+    def _decide(
+        self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool, terminates: bool
+    ) -> Decision:
         config, model, branches = self._config, self.model, self.model.branches
         h, s = (torch.where(inputs.is_first[:, None], 0.0, state[name]) for name in "hs")
         dither = {name: torch.special.ndtr(noise[_DITHER + name]) for name in self._dithered}
         features = model.encoder(inputs.obs, dither)
         h, s, _ = model.rssm.observe(h, s, inputs.previous_action, features, noise["posterior"])
 
-        mean = self._plan(inputs, h, s, state.get("mean"), noise)
+        mean = self._plan(inputs, h, s, state.get("mean"), noise, terminates)
         first = mean[:, 0]
         std = torch.full_like(first, config.explore_std)
         std = planning.with_floor(branches, std, config.choice_floor)
@@ -90,10 +93,16 @@ class PlaNetPolicy:
         return [model.decoder.pictures(latent) for latent in (seen, predicted)]
 
     def _plan(
-        self, inputs: Inputs, h: Tensor, s: Tensor, previous: Tensor | None, noise: Tensors
+        self,
+        inputs: Inputs,
+        h: Tensor,
+        s: Tensor,
+        previous: Tensor | None,
+        noise: Tensors,
+        terminates: bool,
     ) -> Tensor:
         """The mean of the last elites, [envs, horizon, actions]."""
-        config, model, refine = self._config, self.model, self._refine[self._terminates]
+        config, model = self._config, self.model
         legal = None if inputs.legal is None else inputs.legal[:, None]
         used = None if self._used is None else self._used[inputs.obs[TASK][:, -1:].long()]
         start = planner.Start(h[:, None], s[:, None], legal, used)
@@ -104,5 +113,5 @@ class PlaNetPolicy:
         std = planning.with_floor(model.branches, torch.ones_like(mean), 1.0)
         for index in range(config.iterations):
             drawn = {name: noise[name][index] for name in noise.keys() & {"candidates", "states"}}
-            mean, std = refine(model, start, mean, std, drawn, config, self._terminates)
+            mean, std = planner.refine(model, start, mean, std, drawn, config, terminates)
         return mean[:, :, 0].transpose(0, 1).clone()

@@ -4,9 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from planfleet.algorithms.dense import Dense, Layers
-from planfleet.algorithms.kernels import recurrent, rows
 from planfleet.algorithms.planet import gaussians
-from planfleet.algorithms.planet.scan import Scan
 
 
 class RSSM(nn.Module):
@@ -22,9 +20,16 @@ class RSSM(nn.Module):
         self.posterior = Layers(belief + features, hidden, 2 * state)
 
     def advance(self, h: Tensor, s: Tensor, action: Tensor) -> Tensor:
-        """The next belief."""
-        x = self.entry(torch.cat([s, action], -1)).relu_()
-        return recurrent.gru(self.gates_of_input(x), self.gates_of_belief(h), h)
+        """The next belief, by a GRU."""
+        x = self.entry(torch.cat([s, action], -1)).relu()
+        of_input, of_belief = (
+            self.gates_of_input(x).chunk(3, -1),
+            self.gates_of_belief(h).chunk(3, -1),
+        )
+        reset = (of_input[0] + of_belief[0]).sigmoid()
+        update = (of_input[1] + of_belief[1]).sigmoid()
+        candidate = (of_input[2] + reset * of_belief[2]).tanh()
+        return candidate + update * (h - candidate)
 
     def observe(
         self, h: Tensor, s: Tensor, action: Tensor, features: Tensor, noise: Tensor
@@ -43,25 +48,9 @@ class RSSM(nn.Module):
 
     def filter(self, actions: Tensor, features: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
         """`observe` along [time, windows, ...], from a belief and a state of zeros."""
-        if rows.in_use():
-            return self._scan(actions, features, noise)
         h, s = (noise.new_zeros(noise.shape[1], width) for width in self.widths)
         steps = []
         for step in zip(actions.unbind(), features.unbind(), noise.unbind(), strict=True):
             h, s, posterior = self.observe(h, s, *step)
             steps.append((h, s, posterior))
         return tuple(torch.stack(each) for each in zip(*steps, strict=True))
-
-    def _scan(self, actions: Tensor, features: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
-        """What does not wait for the step before is multiplied for all steps at once."""
-        (belief, state), (first, last) = self.widths, self.posterior.layers
-        of_state, of_action = self.entry.weight.tensor_split([state], 1)
-        of_belief, of_features = first.weight.tensor_split([belief], 1)
-        return Scan.apply(
-            nn.functional.linear(actions, of_action, self.entry.bias),
-            nn.functional.linear(features, of_features, first.bias),
-            noise,
-            *(of_state, self.gates_of_input.weight, self.gates_of_belief.weight),
-            *(of_belief, last.weight),
-            *(self.gates_of_input.bias, self.gates_of_belief.bias, last.bias),
-        )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from planfleet.algorithms.compiling import begin_step, compiled
+from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.optimizing import ClippedAdam, follow
 from planfleet.algorithms.planet.config import PlaNet
 from planfleet.algorithms.planet.losses import model_loss
@@ -30,12 +30,15 @@ class PlaNetUpdater:
             networks["target_value"] = self.target_value.requires_grad_(False)
         self._terminates = False
         groups = [(dict(self.model.named_parameters()), config.lr)]
-        self._adam = ClippedAdam(groups, eps=1e-4, max_norm=config.max_grad_norm, compute=compute)
+        self._adam = ClippedAdam(groups, eps=1e-4, max_norm=config.max_grad_norm)
         self._saved = Saved(self._generator, ("networks", networks), ("adam", self._adam))
-        # The first termination adds a loss, and so changes the graph.
-        self._loss = {flag: compiled(model_loss, compute) for flag in (False, True)}
+        self._update = captured_update(self._draw_and_update, compute)
 
     def update(self, batch: Batch) -> Tensors:
+        self._terminates |= batch.task_terminates  # A head that came trained stays in training.
+        return self._update(batch._replace(task_terminates=self._terminates))
+
+    def _draw_and_update(self, batch: Batch) -> Tensors:
         steps, windows = batch.reward.shape
         draw: dict[str, Any] = {"generator": self._generator, "device": batch.reward.device}
         noise = torch.randn(steps + 1, windows, self._config.state_width, **draw)
@@ -44,16 +47,12 @@ class PlaNetUpdater:
 
     def update_with(self, batch: Batch, noise: Tensor, dither: Tensors) -> Tensors:
         """The update that the given noise determines."""
-        begin_step()
         config, model, target = self._config, self.model, self.target_value
-        self._terminates |= batch.task_terminates  # A head that came trained stays in training.
-        model.task_terminates.fill_(self._terminates)
-        batch = batch._replace(task_terminates=self._terminates)
-
+        model.task_terminates.fill_(batch.task_terminates)
         model.decoder.note(batch.obs)
-        loss, terms = self._loss[self._terminates](model, target, batch, noise, dither, config)
-        metrics = {f"loss/{name}": term.clone() for name, term in terms.items()}
-        metrics["loss/model"] = loss.detach().clone()
+        loss, terms = model_loss(model, target, batch, noise, dither, config)
+        metrics = {f"loss/{name}": term for name, term in terms.items()}
+        metrics["loss/model"] = loss.detach()
         metrics["learner/model_grad_norm"] = self._adam.minimize(loss)
         if target is not None and model.value is not None:
             follow(target, model.value, config.tau)

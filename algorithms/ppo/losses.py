@@ -1,5 +1,7 @@
 """Advantages, and PPO's loss."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -54,7 +56,7 @@ def _log_chance(intent: Intent, batch: Batch) -> Tensor:
 
 
 def ppo_loss(
-    model: Networks, batch: Batch, clip: Tensor, entropy_weight: Tensor, config: PPO
+    model: Networks, batch: Batch, clip: Any, entropy_weight: float | Tensor, config: PPO
 ) -> tuple[Tensor, Tensor]:
     """Takes windows of an `assessed` rollout. Also returns the means that `TERMS` names."""
     old, rows = batch.extras, slice(-1)

@@ -36,7 +36,7 @@ def soft_value(
     if intent.gaussian is not None:
         values, entropy = intent.gaussian.squashed(noise)
         entropies.append(entropy[..., None])
-    twins = critic(features, values, frozen=True)
+    twins = critic(features, values)
     if intent.log_p is not None and branches is not None:
         chances = intent.log_p.exp()
         twins = [(q * chances).sum(-1, keepdim=True) / branches.count for q in twins]

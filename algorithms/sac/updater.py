@@ -1,4 +1,4 @@
-"""One SAC update: the critics beside the actor and the temperatures, and then the targets."""
+"""One SAC update: the critics, the actor with the temperatures, and then the targets."""
 
 import copy
 import math
@@ -6,10 +6,9 @@ import math
 import torch
 from torch import Tensor, nn
 
+from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
-from planfleet.algorithms.compiling import begin_step, fused
 from planfleet.algorithms.optimizing import follow
-from planfleet.algorithms.pairing import Pair
 from planfleet.algorithms.sac.config import SAC
 from planfleet.algorithms.sac.losses import actor_loss, critic_features, critic_loss
 from planfleet.common.protocols import STORED, Batch, Compute, Tensors
@@ -32,30 +31,35 @@ class SACUpdater(ActorCriticUpdater):
             critic_adam=self._critic_adam,
             actor_adam=self._actor_adam,
         )
-        self._features = fused(critic_features, compute)
-        self._critic_slopes = self._differentiated(critic_loss, self._critic_adam)
-        self._actor_slopes = self._differentiated(actor_loss, self._actor_adam)
-        self._pair = Pair(compute)
+        self._update = captured_update(self._update_at, compute)
 
     def update(self, batch: Batch) -> Tensors:
-        begin_step()
+        rate = self._lr_share(batch)
+        cloning = self._cloning_share(batch) if STORED in batch.extras else 0
+        return self._update(batch, rate, rate * cloning if cloning else None)
+
+    def _update_at(
+        self, batch: Batch, rate: float | Tensor, cloning_rate: float | Tensor | None
+    ) -> Tensors:
+        """Both gradients are taken before either step."""
         config, model, logs = self._config, self.model, self.log_temperatures
-        features = self._features(model, batch, config)
+        features = critic_features(model, batch, config)
         next_noise = self._noise(batch, len(batch.reward) + 1 if config.memory else 1)
         noise, temperatures = self._noise(batch, len(features)), logs.detach().exp()
-        (of_critics, critic_terms), (of_actor, actor_terms) = self._pair(
-            lambda: self._critic_slopes(
-                model, self.target, batch, features, temperatures, next_noise, config
-            ),
-            lambda: self._actor_slopes(model, batch, features.detach(), logs, noise, config),
+        of_critic, terms = critic_loss(
+            model, self.target, batch, features, temperatures, next_noise, config
         )
-        terms, rate = critic_terms | actor_terms, self._lr_share(batch)
-        terms["learner/critic_grad_norm"] = self._critic_adam.step(of_critics, rate)
-        terms["learner/actor_grad_norm"] = self._actor_adam.step(of_actor, rate)
-        if STORED in batch.extras and self._cloning_share(batch):
-            terms["loss/cloning"] = self._clone(batch, len(features), config.lead_steps, rate)
+        critic_grads = self._critic_adam.gradients(of_critic)
+        of_actor, actor_terms = actor_loss(model, batch, features.detach(), logs, noise, config)
+        terms |= actor_terms
+        terms["learner/actor_grad_norm"] = self._actor_adam.minimize(of_actor, rate)
+        terms["learner/critic_grad_norm"] = self._critic_adam.step(of_critic, critic_grads, rate)
+        if cloning_rate is not None:
+            terms["loss/cloning"] = self._clone(
+                batch, len(features), config.lead_steps, cloning_rate
+            )
         follow(self.target, model.critic, config.tau)
-        return {tag: terms[tag].clone() for tag in sorted(terms)}
+        return {tag: terms[tag] for tag in sorted(terms)}
 
     def load_weights(self, weights: Tensors) -> None:
         super().load_weights(weights)

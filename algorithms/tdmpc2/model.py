@@ -78,7 +78,7 @@ class WorldModel(nn.Module):
                 nn.init.uniform_(layer.embeddings, -0.02, 0.02, generator)
 
     def approximate(self, precision: str) -> None:
-        """Of the networks that a plan runs for each candidate. Call it whenever weights change."""
+        """Of the networks that a plan runs for each candidate."""
         for network in (self.dynamics, self.reward, self.termination, self.policy, self.q):
             network.approximate(precision)
 
@@ -129,5 +129,5 @@ def scaled_entropy(log_std: Tensor, noise: Tensor, used: Tensor | None = None) -
 def two_values(
     q: Ensemble, z: Tensor, action: Tensor, head_noise: Tensor, dropout: Tensor | None = None
 ) -> Tensor:
-    """The values [2, ...] of a random pair of heads, whose weights get no gradient."""
-    return bins.decode(q.frozen_pair(z, action, head_noise, dropout))
+    """The values [2, ...] of a random pair of heads."""
+    return bins.decode(q.random_pair(z, action, head_noise, dropout))

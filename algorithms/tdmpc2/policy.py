@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from planfleet.algorithms import planning, precision
-from planfleet.algorithms.compiling import begin_step, compiled
+from planfleet.algorithms import planning
+from planfleet.algorithms.acceleration.capture import captured_policy
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
@@ -18,15 +18,11 @@ class TDMPC2Policy:
 
     def __init__(self, config: TDMPC2, spec: TaskSpec, compute: Compute) -> None:
         self._config, self._actions, self._device = config, spec.action.width, compute.device
-        precision.check(compute)
-        self._precision = compute.precision
         with torch.device(compute.device):
             self.model = WorldModel(config, spec).requires_grad_(False).eval()
+        self.model.approximate(compute.precision)
         self._terminates = False
-        # One iteration is compiled, not the whole plan: that takes a fraction of the time.
-        self._refine = {flag: compiled(planner.refine, compute) for flag in (False, True)}
-        self._propose = compiled(planner.propose, compute)
-        self._react = compiled(_react, compute)
+        self._act = captured_policy(self._decide, compute)
 
     def initial_state(self, envs: int) -> Tensors:
         if not self._config.plan:
@@ -40,38 +36,39 @@ class TDMPC2Policy:
 
     def load_weights(self, weights: Tensors) -> None:
         copy_into(self.model.state_dict(), split_off(TARGET_Q, weights)[1])
-        self.model.approximate(self._precision)
         self._terminates = bool(weights["task_terminates"])
 
-    @torch.no_grad()
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
-        begin_step()
-        shape = inputs.is_first.shape[0], self._actions
+        return self._act(inputs, state, noise, explore, self._terminates)
+
+    @torch.no_grad()
+    def _decide(
+        self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool, terminates: bool
+    ) -> Decision:
+        model, shape = self.model, (inputs.is_first.shape[0], self._actions)
         jitter = noise["explore"] if explore else torch.zeros(shape, device=self._device)
         if not self._config.plan:
-            return Decision(self._react(self.model, inputs.obs, inputs.legal, jitter), {}, {})
-        action, mean = self._plan(inputs, state["mean"], noise, jitter)
+            return Decision(
+                model.sample_action(model.encode(inputs.obs), jitter, inputs.legal), {}, {}
+            )
+        action, mean = self._plan(inputs, state["mean"], noise, jitter, terminates)
         return Decision(action, {"mean": mean}, {})
 
     def _plan(
-        self, inputs: Inputs, previous: Tensor, noise: Tensors, jitter: Tensor
+        self, inputs: Inputs, previous: Tensor, noise: Tensors, jitter: Tensor, terminates: bool
     ) -> tuple[Tensor, Tensor]:
         """Returns the first action of an elite, moved by `jitter`, and the plan's mean."""
-        config, model, refine = self._config, self.model, self._refine[self._terminates]
+        config, model = self._config, self.model
         legal = None if inputs.legal is None else inputs.legal[:, None]
         traits = model.traits({name: obs[:, None] for name, obs in inputs.obs.items()})
-        z, proposed = self._propose(model, inputs.obs, legal, traits, noise["policy"])
+        z, proposed = planner.propose(model, inputs.obs, legal, traits, noise["policy"])
         mean = planning.carried_over(previous, inputs.is_first)
         std = planning.with_floor(model.branches, torch.full_like(mean, config.max_std), 1.0)
         for index in range(config.iterations):
             drawn = {name: noise[name][index] for name in ("candidates", "last_action", "heads")}
-            mean, std, elites, weights = refine(
-                model, z, legal, traits, proposed, mean, std, drawn, config, self._terminates
+            mean, std, elites, weights = planner.refine(
+                model, z, legal, traits, proposed, mean, std, drawn, config, terminates
             )
         elite = planner.draw(elites[0], weights, noise["elite"])
         wish = planning.perturb(model.branches, elite, std[0, :, 0], jitter)
         return model.settle(wish, z[:, 0], inputs.legal), mean[:, :, 0].transpose(0, 1).clone()
-
-
-def _react(model: WorldModel, obs: Tensors, legal: Tensor | None, noise: Tensor) -> Tensor:
-    return model.sample_action(model.encode(obs), noise, legal)

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from planfleet.algorithms.compiling import begin_step, compiled, fused
+from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.images import random_shift
 from planfleet.algorithms.optimizing import ClippedAdam, follow
 from planfleet.algorithms.saving import Saved
@@ -36,27 +36,26 @@ class TDMPC2Updater:
             ],
             eps=1e-8,
             max_norm=config.max_grad_norm,
-            compute=compute,
         )
         self._policy_adam = ClippedAdam(
             [(self._parameters("policy"), config.lr)],
             eps=1e-5,
             max_norm=config.max_grad_norm,
-            compute=compute,
         )
         self._saved = Saved(
             self._generator,
             *(("model", self.model), ("target_q", self.target_q), ("q_scale", self.q_scale)),
             *(("adam", self._model_adam), ("adam", self._policy_adam)),
         )
-        # The first termination adds a loss, and so changes the graph.
-        self._model_loss = {flag: compiled(model_loss, compute) for flag in (False, True)}
-        self._policy_loss = compiled(policy_loss, compute)
-        self._shift = fused(random_shift, compute)
+        self._update = captured_update(self._draw_and_update, compute)
 
     def update(self, batch: Batch) -> Tensors:
+        self._terminates |= batch.task_terminates  # A head that came trained stays in training.
+        return self._update(batch._replace(task_terminates=self._terminates))
+
+    def _draw_and_update(self, batch: Batch) -> Tensors:
         steps, windows, actions = batch.action.shape
-        obs = self._shift(batch.seen(), self._images, self._config.image_shift, self._generator)
+        obs = random_shift(batch.seen(), self._images, self._config.image_shift, self._generator)
         return self.update_with(
             batch._replace(obs=obs, augmented=None),
             model_noise=self._noise((steps, windows), actions, self._config.q_heads),
@@ -65,24 +64,19 @@ class TDMPC2Updater:
 
     def update_with(self, batch: Batch, model_noise: Tensors, policy_noise: Tensors) -> Tensors:
         """The update that the given noise determines."""
-        begin_step()
         config, model = self._config, self.model
-        self._terminates |= batch.task_terminates  # A head that came trained stays in training.
-        model.task_terminates.fill_(self._terminates)
-        batch = batch._replace(task_terminates=self._terminates)
+        model.task_terminates.fill_(batch.task_terminates)
 
-        loss, z, terms = self._model_loss[self._terminates](
-            model, self.target_q, batch, model_noise, config
-        )
-        metrics = {f"loss/{name}": term.clone() for name, term in terms.items()}
-        metrics["loss/model"] = loss.detach().clone()
+        loss, z, terms = model_loss(model, self.target_q, batch, model_noise, config)
+        metrics = {f"loss/{name}": term for name, term in terms.items()}
+        metrics["loss/model"] = loss.detach()
         metrics["learner/model_grad_norm"] = self._model_adam.minimize(loss)
 
-        loss, q_scale, entropies = self._policy_loss(
+        loss, q_scale, entropies = policy_loss(
             model, z[: config.policy_steps + 1], batch, self.q_scale, policy_noise, config
         )
-        metrics["loss/policy"] = loss.detach().clone()
-        metrics |= {f"learner/{name}": entropy.clone() for name, entropy in entropies.items()}
+        metrics["loss/policy"] = loss.detach()
+        metrics |= {f"learner/{name}": entropy for name, entropy in entropies.items()}
         metrics["learner/q_scale"] = torch.where(q_scale.isfinite(), q_scale.detach(), self.q_scale)
         metrics["learner/policy_grad_norm"] = self._policy_adam.minimize(loss)
         self.q_scale.copy_(metrics["learner/q_scale"])
@@ -112,7 +106,6 @@ class TDMPC2Updater:
         return {name: parameter for name, parameter in named if name.split(".")[0] in parts}
 
     def _noise(self, shape: tuple[int, int], actions: int, dropout_heads: int) -> Tensors:
-        """Drawn outside the losses, so that eager and compiled code make the same update."""
         config, generator, device = self._config, self._generator, self._device
         noise = {
             "action": torch.randn(*shape, actions, generator=generator, device=device),
@@ -121,5 +114,5 @@ class TDMPC2Updater:
         if config.dropout:
             size = (dropout_heads, *shape, config.hidden_width)
             uniform = torch.rand(size, generator=generator, device=device)
-            noise["dropout"] = uniform.ge_(config.dropout).div_(1 - config.dropout)
+            noise["dropout"] = (uniform >= config.dropout) / (1 - config.dropout)
         return noise

@@ -21,13 +21,14 @@ _LUMINANCE = (0.299, 0.587, 0.114)
 
 
 def shift(stacks: Tensor, part: ObsSpec, uniform: Uniform) -> Tensor:
-    return _moved(stacks, part, _moves(part, 4 / 64, uniform))
+    return _moved(stacks, part, 4 / 64, uniform)[0]
 
 
 def translate(stacks: Tensor, part: ObsSpec, uniform: Uniform) -> Tensor:
-    moves, sides = _moves(part, 7 / 64, uniform), torch.tensor(part.sides, device=stacks.device)
+    moved, moves = _moved(stacks, part, 7 / 64, uniform)
+    sides = torch.tensor(part.sides, device=stacks.device)
     inside = _box(part, -moves, sides[:, None] - moves)
-    return _moved(stacks, part, moves).masked_fill(~inside, _darkest(stacks, part))
+    return moved.masked_fill(~inside, _darkest(stacks, part))
 
 
 def cutout(stacks: Tensor, part: ObsSpec, uniform: Uniform) -> Tensor:
@@ -82,13 +83,11 @@ def _darkest(stacks: Tensor, part: ObsSpec) -> float:
     return part.low[0] if stacks.is_floating_point() else int(part.low[0])
 
 
-def _moves(part: ObsSpec, share: float, uniform: Uniform) -> Tensor:
+def _moved(stacks: Tensor, part: ObsSpec, share: float, uniform: Uniform) -> tuple[Tensor, Tensor]:
+    """By up to that share of a side. Also returns the moves [2, windows]."""
     most = max(round(share * min(part.sides)), 1)
-    return (uniform(2) * (2 * most + 1)).long() - most
-
-
-def _moved(stacks: Tensor, part: ObsSpec, moves: Tensor) -> Tensor:
-    return images.shift(stacks, part, moves[:, None].expand(-1, len(stacks), -1))
+    moves = (uniform(2) * (2 * most + 1)).long() - most
+    return images.shift(stacks, part, moves[:, None].expand(-1, len(stacks), -1), most), moves
 
 
 def _box(part: ObsSpec, start: Tensor, end: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from planfleet.algorithms.compiling import fused
 from planfleet.algorithms.transforms.augmenting import AUGMENTATIONS
 from planfleet.algorithms.transforms.mirroring import Mirror
 from planfleet.common.protocols import Batch, Compute
@@ -23,7 +22,7 @@ class Chain:
     ) -> None:
         self._images, self._device = spec.images, compute.device
         self._mirror = Mirror(spec, compute.device) if symmetry else None
-        self._augmentations = [fused(AUGMENTATIONS[name], compute) for name in augment]
+        self._augmentations = [AUGMENTATIONS[name] for name in augment]
         self._generator = torch.Generator(compute.device)
 
     def __call__(self, batch: Batch, seed: int) -> Batch:

@@ -90,7 +90,7 @@ class RunConfig(Settings):
     runtime: Literal["ray", "inline"] = "ray"
     """`inline` runs every role in turn in one process, and on a CPU repeats bit for bit."""
     compile: CompileMode = "auto"
-    """`auto`: fused kernels on a CPU; on a GPU, CUDA graphs once ready. `true` waits for them."""
+    """Capture and replay updates and plans. `auto` waits 50 calls on a CPU; `true` must succeed."""
 
     env: EnvConfig = EnvConfig()
     actors: ActorsConfig = ActorsConfig()

@@ -5,7 +5,6 @@ from torch.testing import assert_close
 
 from planfleet import InputError
 from planfleet.algorithms import images
-from planfleet.algorithms.compiling import fused
 from planfleet.algorithms.tdmpc2.config import TDMPC2
 from planfleet.common.protocols import Compute
 from planfleet.common.specs import ObsSpec
@@ -35,12 +34,11 @@ LAYOUTS = [image(33, 40), image(3, 33, 40), image(33, 40, 3, last=True)]
 
 
 @pytest.mark.parametrize("part", LAYOUTS)
-@pytest.mark.parametrize("kernels", [False, True])
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-def test_a_shift_equals_padding_with_the_edges_and_cropping(part, kernels, dtype):
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float32])
+def test_a_shift_equals_padding_with_the_edges_and_cropping(part, dtype):
     stacks = draw(part, 4, 2).to(dtype).unfold(0, 3, 1).movedim(-1, 2)  # As the learner's overlap.
     moves = torch.tensor([[[-3, 0], [3, 1]], [[3, 0], [-3, -2]]])
-    found = fused(images.shift, Compute(compile=kernels))(stacks, part, moves)
+    found = images.shift(stacks, part, moves, 3)
     if part.channels_last:
         stacks, found = stacks.movedim(-1, -3), found.movedim(-1, -3)
     for place in [(0, 0), (0, 1), (1, 0), (1, 1)]:

@@ -5,7 +5,6 @@ import torch
 from torch.testing import assert_close
 
 from planfleet.algorithms.optimizing import ClippedAdam
-from planfleet.common.protocols import Compute
 
 
 @pytest.fixture
@@ -14,11 +13,11 @@ def network():
     return torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(4, 1))
 
 
-@pytest.fixture(params=[False, True])
-def adam(request, network):
+@pytest.fixture
+def adam(network):
     groups = [dict(layer.named_parameters(str(n))) for n, layer in enumerate(network)]
     groups = list(zip(groups, (0.02, 0.06), strict=True))
-    return ClippedAdam(groups, eps=1e-5, max_norm=2.0, compute=Compute(compile=request.param))
+    return ClippedAdam(groups, eps=1e-5, max_norm=2.0)
 
 
 def test_it_follows_torchs_adam_with_clipping(network, adam):

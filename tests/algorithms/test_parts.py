@@ -50,13 +50,10 @@ def test_an_ensemble_equals_its_members_run_alone():
         assert_close(ensemble(x)[head], member(x))
 
 
-def test_a_frozen_pair_is_two_of_the_heads_and_passes_gradient_to_its_input_alone():
-    ensemble, x = randomized(Ensemble([5, 16, 4], heads=5)), torch.randn(6, 5, requires_grad=True)
-    pair = ensemble.frozen_pair(x, None, torch.tensor([0.0, 2.0, -1.0, 3.0, 1.0]))
+def test_a_random_pair_is_two_of_the_heads():
+    ensemble, x = randomized(Ensemble([5, 16, 4], heads=5)), torch.randn(6, 5)
+    pair = ensemble.random_pair(x, None, torch.tensor([0.0, 2.0, -1.0, 3.0, 1.0]))
     assert_close(pair, ensemble(x)[[3, 1]])
-    pair.sum().backward()
-    assert x.grad.abs().sum() > 0
-    assert all(parameter.grad is None for parameter in ensemble.parameters())
 
 
 def test_dropout_acts_between_the_first_product_and_its_norm():

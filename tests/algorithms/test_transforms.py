@@ -111,14 +111,13 @@ def test_a_transform_that_cannot_apply_is_refused(replay, message):
         planfleet.train(task="MountainCar-v0", replay=replay, runtime="inline")
 
 
-@pytest.mark.parametrize("kernels", [False, True])
 @pytest.mark.parametrize("image", [((20, 32, 3),), ((3, 32, 20), np.float32, -1, 1), ((32, 32),)])
 @pytest.mark.parametrize("name", AUGMENTATIONS)
-def test_an_augmentation_holds_over_a_window_and_leaves_the_targets_clean(name, image, kernels):
+def test_an_augmentation_holds_over_a_window_and_leaves_the_targets_clean(name, image):
     spec, few = picture_task(*image)
     still = few.obs["state"][:1, :1].expand(4, 16, 2, *image[0])
     batch = make_batch(make_spec())._replace(obs={"state": still})
-    chain = Chain(spec, False, [name], Compute(compile=kernels))
+    chain = Chain(spec, False, [name], Compute())
     made = chain(batch, seed=0)
     seen = made.seen()["state"]
     assert made.obs["state"] is still

@@ -44,6 +44,19 @@ def test_default_requests_always_fit(count, cpus, gpus):
     assert all(seat.setup.gpu == (gpus > 0) for seat in seats)
 
 
+@pytest.mark.parametrize(
+    ("words", "gpus", "expected"),
+    [
+        ("", 0, "float32"),
+        ("", 1, "tf32"),
+        ("learner.precision=float32", 1, "float32"),
+        ("learner.precision=bfloat16", 0, "bfloat16"),
+    ],
+)
+def test_the_learners_precision_is_tf32_on_a_gpu_unless_set(words, gpus, expected):
+    assert placed(words, gpus=gpus).learner.setup.precision == expected
+
+
 def test_only_actors_give_up_precision():
     seats = vars(placed("actors.precision=int8"))
     found = {role: seat.setup.precision for role, seat in seats.items()}

@@ -11,7 +11,7 @@ from planfleet.algorithms.tdmpc2.model import scaled_entropy, two_values
 from planfleet.common import multitask
 from planfleet.common.protocols import Compute, Inputs
 from planfleet.common.specs import TASK
-from tests.algorithms.tdmpc2.conftest import as_graphs, config  # noqa: F401
+from tests.algorithms.tdmpc2.conftest import config  # noqa: F401
 from tests.fakes import make_batch, make_spec
 
 # ruff: noqa: F811
@@ -66,10 +66,9 @@ def test_an_update_ignores_what_the_policy_says_and_draws_for_padded_actions(con
     assert_close(*results)
 
 
-@pytest.mark.parametrize("kernels", [False, True])
-def test_a_plan_keeps_padded_actions_at_zero_whatever_their_noise(config, kernels):
+def test_a_plan_keeps_padded_actions_at_zero_whatever_their_noise(config):
     config, updater = trained(config)
-    policy, batch = config.make_policy(JOINT, Compute(compile=kernels)), batch_of([0, 1])
+    policy, batch = config.make_policy(JOINT, Compute()), batch_of([0, 1])
     policy.load_weights(updater.weights())
     inputs = Inputs({name: obs[0] for name, obs in batch.obs.items()}, batch.mask[0], None)
     generator = torch.Generator().manual_seed(0)
@@ -112,13 +111,7 @@ def test_a_list_of_discounts_must_have_one_for_each_task(config):
         config.model_copy(update={"discount": [0.9] * 3}).check_task(JOINT)
 
 
-def test_the_kernels_make_the_same_updates(config):
+def test_a_replay_makes_the_same_updates(config):
     plain, fused = (trained(config, Compute(compile=flag))[1] for flag in (False, True))
     batch = batch_of([0, 1] * 4, seed=9)
     assert_close(fused.update(batch), plain.update(batch), atol=1e-3, rtol=1e-2)
-
-
-@pytest.mark.usefixtures("as_graphs")
-def test_an_update_is_whole_graphs(config):
-    plain, traced = (trained(config, Compute(compile=flag))[1] for flag in (False, True))
-    assert_close(traced.weights(), plain.weights(), atol=1e-3, rtol=0)

@@ -112,13 +112,12 @@ def test_a_constant_reward_is_worth_its_discounted_sum_unless_it_terminates(term
     assert last["loss/critic"] < 0.01
 
 
-def test_with_kernels_and_a_helper_thread_it_repeats_and_follows_the_plain_updates():
-    config = SAC(memory="gru", sequence_steps=2, burn_in=1, lr=0.01, **SMALL)
+def test_replayed_updates_repeat_exactly():
+    config = SAC(lr=0.01, **SMALL)
     batch, states = played(config, drawn(config)), []
-    for compile in (True, True, False):
-        updater = config.make_updater(HYBRID, Compute(compile=compile), 0)
-        for _ in range(5):
+    for _ in range(2):
+        updater = config.make_updater(HYBRID, Compute(compile=True), 0)
+        for _ in range(8):
             updater.update(batch)
         states.append(updater.weights())
     torch.testing.assert_close(states[0], states[1], atol=0, rtol=0)
-    torch.testing.assert_close(states[0], states[2], atol=1e-3, rtol=0)

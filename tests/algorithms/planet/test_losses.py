@@ -99,7 +99,7 @@ def test_the_value_target_takes_the_stored_next_action_and_keeps_a_terminal_rewa
 
 def test_a_steady_reward_has_a_fixed_point_and_no_discount_of_1_is_taken(config):
     config = config.model_copy(update={"discount": 0.8, "tau": 0.5, "lr": 0.01})
-    updater = config.make_updater(SPEC, Compute(compile=True), 0)
+    updater = config.make_updater(SPEC, Compute(), 0)
     batch = make_batch(SPEC)._replace(reward=torch.full((3, 16), 2.0))
     for _ in range(200):
         updater.update(batch)

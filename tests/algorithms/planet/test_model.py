@@ -1,4 +1,4 @@
-"""The networks, and the kernels against their plain forms."""
+"""The networks."""
 
 import numpy as np
 import pytest
@@ -9,14 +9,13 @@ from torch.testing import assert_close
 
 from planfleet.actors.config import EnvConfig
 from planfleet.actors.envs.spaces import obs_specs
-from planfleet.algorithms.compiling import fused
 from planfleet.algorithms.images import Convolution
-from planfleet.algorithms.kernels import recurrent
 from planfleet.algorithms.planet import gaussians
 from planfleet.algorithms.planet.config import PlaNet
 from planfleet.algorithms.planet.image_decoder import _Enlarge
 from planfleet.algorithms.planet.losses import model_loss
 from planfleet.algorithms.planet.observations import as_pixels, as_shares
+from planfleet.algorithms.planet.rssm import RSSM
 from planfleet.common.protocols import Compute
 from tests.fakes import make_batch, make_spec
 
@@ -62,7 +61,7 @@ def test_a_grid_of_codes_keeps_all_its_bits():
 def test_a_batch_that_is_not_finite_is_skipped_and_leaves_no_trace(config):
     spec, batch = picture_task((16, 16, 3), np.float32, 0, 1)
     config = config.model_copy(update={"convolutions": "light"})
-    updater = config.make_updater(spec, Compute(compile=True), 0)
+    updater = config.make_updater(spec, Compute(), 0)
     spoilt = batch._replace(obs={"state": torch.nan * batch.obs["state"]})
     found = [updater.update(each)["loss/model"].isfinite() for each in (batch, spoilt, batch)]
     assert found == [True, False, True]
@@ -76,13 +75,15 @@ def test_the_divergence_is_that_of_two_gaussians_whose_spread_is_at_least_a_tent
     assert gaussians.moments(torch.tensor([1.0, -99]))[1] == 0.1
 
 
-@pytest.mark.parametrize("kernels", [False, True])
 @torch.no_grad()
-def test_the_gates_are_those_of_torchs_gru(kernels):
+def test_the_gates_are_those_of_torchs_gru():
     torch.manual_seed(0)
-    cell, x, h = torch.nn.GRUCell(3, 16), 30 * torch.randn(5, 3), torch.randn(5, 16)
-    products = x @ cell.weight_ih.T + cell.bias_ih, h @ cell.weight_hh.T + cell.bias_hh
-    assert_close(fused(recurrent.gru, Compute(compile=kernels))(*products, h), cell(x, h))
+    rssm, cell = RSSM(16, 2, 3, 1, 1), torch.nn.GRUCell(3, 16)
+    rssm.entry.weight.copy_(torch.eye(3))
+    rssm.gates_of_input.load_state_dict({"weight": cell.weight_ih, "bias": cell.bias_ih})
+    rssm.gates_of_belief.load_state_dict({"weight": cell.weight_hh, "bias": cell.bias_hh})
+    x, h = 5 * torch.rand(5, 3), torch.randn(5, 16)
+    assert_close(rssm.advance(h, x[:, :2], x[:, 2:]), cell(x, h))
 
 
 def test_patches_side_by_side_are_a_transposed_convolution():
@@ -106,9 +107,7 @@ def test_patches_side_by_side_are_a_transposed_convolution():
         (((33, 70, 1),), "published", 5),
     ],
 )
-def test_any_image_has_the_same_loss_and_gradients_with_the_kernels(
-    config, image, convolutions, bits
-):
+def test_any_image_has_the_same_loss_and_gradients_in_patches(config, image, convolutions, bits):
     changes = {"convolutions": convolutions, "bit_depth": bits, "free_nats": 0.0}
     config, (spec, batch) = config.model_copy(update=changes), picture_task(*image)
     updater, generator = config.make_updater(spec, Compute(), 0), torch.Generator().manual_seed(0)
@@ -116,10 +115,10 @@ def test_any_image_has_the_same_loss_and_gradients_with_the_kernels(
     dither = {"state": torch.rand(batch.obs["state"].shape, generator=generator)}
     model.decoder.note(batch.obs)
     results = []
-    for kernels in (False, True):
-        run = fused(model_loss, Compute(compile=kernels))
-        loss, terms = run(model, updater.target_value, batch, noise, dither, config)
+    for _ in range(2):
+        loss, terms = model_loss(model, updater.target_value, batch, noise, dither, config)
         grads = torch.autograd.grad(loss, list(model.parameters()))
         results.append((terms, [grad / (1 + grad.abs().max()) for grad in grads]))
+        model.decoder.images[0].fits_patches = False
     assert_close(*results, atol=2e-4, rtol=1e-4)
     assert model.decoder.pictures(torch.zeros(2, 21))["state"].shape == (2, *image[0])

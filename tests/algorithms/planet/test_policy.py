@@ -15,8 +15,8 @@ from tests.fakes import make_spec
 SPEC, ENVS = make_spec((4,), 2), 3
 
 
-def drawn(config, kernels=False, terminates=False, spec=SPEC):
-    policy = config.make_policy(spec, Compute(compile=kernels))
+def drawn(config, terminates=False, spec=SPEC):
+    policy = config.make_policy(spec, Compute())
     weights = config.make_updater(spec, Compute(), 0).weights()
     policy.load_weights(weights | {"task_terminates": torch.tensor(terminates)})
     return policy
@@ -50,16 +50,15 @@ def plain_plan(model, config, h, s, noise, env):
     return (mean[0, 0] + 0.3 * noise["explore"][env]).clamp(-1, 1)
 
 
-@pytest.mark.parametrize("kernels", [False, True])
 @pytest.mark.parametrize(
     ("value", "horizon", "terminates"),
     [(False, 3, False), (False, 3, True), (True, 3, True), (True, 1, False)],
 )
 def test_a_batched_plan_equals_the_plain_method_run_for_each_environment(
-    config, kernels, value, horizon, terminates
+    config, value, horizon, terminates
 ):
     config = config.model_copy(update={"value": value, "horizon": horizon})
-    policy = drawn(config, kernels, terminates)
+    policy = drawn(config, terminates)
     action, state, _ = policy.act(*(call := make_call(policy)), explore=True)
     for env in range(ENVS):
         h, s = state["h"][env], state["s"][env]

@@ -1,9 +1,11 @@
 """Our numbers against those of the authors' code; see tests/data/README.md."""
 
+import copy
+
 import pytest
 import torch
 
-from planfleet.algorithms.compiling import compiled
+from planfleet.algorithms.acceleration.capture import captured_policy, captured_update
 from planfleet.common.protocols import Compute
 from tests.algorithms.tdmpc2.check_values import (
     CONFIG,
@@ -16,20 +18,15 @@ from tests.algorithms.tdmpc2.check_values import (
 from tests.fakes import make_spec
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(Compute("cpu", False), id="eager"),
-        pytest.param(Compute("cpu", True), id="kernels"),
-        pytest.param("as_graphs", id="graphs"),
-        pytest.param(Compute("cuda", False), id="cuda-eager", marks=pytest.mark.gpu),
-        pytest.param(Compute("cuda", True), id="cuda-graphs", marks=pytest.mark.gpu),
-    ]
-)
-def compute(request):
-    if request.param == "as_graphs":
-        request.getfixturevalue("as_graphs")
-        return Compute("cpu", True)
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
     return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "replayed"])
+def compute(request, device, caplog):
+    yield Compute(device, request.param)
+    assert not caplog.get_records("call")
 
 
 @pytest.fixture
@@ -57,15 +54,17 @@ def parameters(updater):
 
 
 def test_the_model_and_the_plans_score(updater, batch, data, compute):
-    with torch.no_grad():
-        found = compiled(outputs, compute)(updater.model, updater.target_q, batch, data)
+    fast = captured_policy(torch.no_grad()(outputs), compute)
+    for _ in range(5):
+        found = fast(updater.model, updater.target_q, batch, data)
     assert_outputs(found, data)
 
 
-def test_one_whole_update(updater, batch, data):
-    metrics = updater.update_with(
-        batch, noise(data["in/target_noise"]), noise(data["in/policy_noise"])
-    )
+def test_one_whole_update(updater, batch, data, compute):
+    start, update = copy.deepcopy(updater.state()), captured_update(updater.update_with, compute)
+    for _ in range(6):
+        updater.load_state(start)
+        metrics = update(batch, noise(data["in/target_noise"]), noise(data["in/policy_noise"]))
     terms = ["consistency", "reward", "value", "termination", "model", "policy"]
     tags = {f"{term}_loss": f"loss/{term}" for term in terms}
     tags |= {name: f"learner/{name}" for name in ("model_grad_norm", "policy_grad_norm", "q_scale")}

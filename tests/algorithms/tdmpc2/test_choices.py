@@ -11,7 +11,6 @@ from planfleet.algorithms.tdmpc2 import planner
 from planfleet.algorithms.tdmpc2.tasks import Traits
 from planfleet.common.protocols import Compute, Inputs
 from tests.fakes import make_batch, make_spec
-from tests.mixed import mixed_batch, mixed_call, mixed_spec
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +37,7 @@ def call(policy, spec, legal, explore):
 
 def taught(config, spec, updates):
     """One-step episodes that pay for each branch's last choice. The very first is never legal."""
-    updater = config.make_updater(spec, Compute(compile=True), seed=0)
+    updater = config.make_updater(spec, Compute(), seed=0)
     branches, lasts = updater.model.branches, torch.tensor(spec.action.branches).cumsum(0) - 1
     for seed in range(updates):
         batch = make_batch(spec, windows=32, seed=seed)
@@ -65,7 +64,7 @@ def test_draws_follow_the_probabilities_of_the_legal_choices_in_each_branch():
 @pytest.mark.parametrize("explore", [False, True])
 def test_a_masked_choice_is_never_taken(config, plan, explore):
     spec, config = hybrid(3, 4), config.model_copy(update={"plan": plan})
-    policy = config.make_policy(spec, Compute(compile=True))
+    policy = config.make_policy(spec, Compute())
     policy.load_weights(taught(config, spec, 2)[0].weights())
     legal = torch.from_numpy(spec.action.mend_mask((torch.rand(200, 7) < 0.4).numpy()))
     chosen = call(policy, spec, legal, explore).action[:, 1:]
@@ -92,19 +91,3 @@ def test_the_policy_and_the_planner_learn_the_best_choices_and_later_steps_keep_
         policy.model, z, legal[0] | True, Traits(0.5), wishes, noise, config, False
     )
     assert taken[:, 0, 0, 1].tolist() == [1, 0, 0]
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.usefixtures("as_graphs")
-@pytest.mark.slow
-def test_images_and_masked_choices_are_traced_as_whole_graphs(config, device):
-    spec, results = mixed_spec(3), []
-    config = config.model_copy(update={"convolutions": "light"})
-    for compute in (Compute(device), Compute(device, True)):
-        updater, policy = config.make_updater(spec, compute, 0), config.make_policy(spec, compute)
-        batch = mixed_batch(spec, device)
-        metrics = updater.update(batch)
-        policy.load_weights(updater.weights())
-        inputs, noise = mixed_call(batch, policy)
-        results.append((metrics, policy.act(inputs, policy.initial_state(4), noise, True).action))
-    assert_close(*results, atol=1e-3, rtol=1e-2)

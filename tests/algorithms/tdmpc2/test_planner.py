@@ -70,12 +70,11 @@ def plain_plan(model, config, obs, previous, noise, env):
 @pytest.mark.parametrize(
     ("terminates", "survival"), [(False, "threshold"), (True, "threshold"), (True, "probability")]
 )
-@pytest.mark.parametrize("kernels", [False, True])
 def test_a_batched_plan_equals_the_plain_method_run_for_each_environment(
-    config, terminates, survival, kernels
+    config, terminates, survival
 ):
     config = config.model_copy(update={"survival": survival})
-    policy = make_policy(config, terminates, Compute(compile=kernels))
+    policy = make_policy(config, terminates)
     inputs, state, noise = make_call(policy)
     decision = policy.act(inputs, state, noise, explore=True)
     for env in range(ENVS):
@@ -83,19 +82,6 @@ def test_a_batched_plan_equals_the_plain_method_run_for_each_environment(
             policy.model, config, inputs.obs["state"][env], state["mean"][env], noise, env
         )
         assert_close((decision.action[env], decision.state["mean"][env]), plain, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.usefixtures("as_graphs")
-def test_a_plan_as_graphs_equals_the_eager_one_and_compiles_once(config, device):
-    eager, compiled = make_policy(config), make_policy(config, compute=Compute(device, True))
-    for step in range(4):
-        call = make_call(eager)
-        on_device = torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.to(device), call)
-        torch._dynamo.utils.counters.clear()
-        found = compiled.act(*on_device, explore=True)
-        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == (0 if step else 2)
-        assert_close(found, eager.act(*call, explore=True), atol=1e-4, rtol=0, check_device=False)
 
 
 def test_only_an_environment_that_starts_an_episode_forgets_its_plan(config):
@@ -138,8 +124,9 @@ def test_without_planning_the_policy_samples_to_explore_and_else_takes_its_mode(
 @pytest.mark.parametrize(
     "change", [{"policy_candidates": 0}, {"policy_candidates": 32}, {"horizon": 1}]
 )
-def test_the_planners_extreme_settings_work(config, change):
-    policy = make_policy(config.model_copy(update=change), compute=Compute(compile=True))
+def test_the_planners_extreme_settings_work(config, change, caplog):
+    policy = make_policy(config.model_copy(update=change), compute=Compute.at_once("cpu"))
     action = policy.act(*make_call(policy), explore=True).action
+    assert not caplog.messages
     assert action.shape == (ENVS, 2)
     assert (action.abs() <= 1).all()

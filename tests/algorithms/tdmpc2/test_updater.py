@@ -14,8 +14,8 @@ from tests.fakes import make_batch, make_spec
 SPEC = make_spec(obs=(4,), actions=2)
 
 
-def trained(config, updates=5, seed=0, kernels=True):
-    updater = config.make_updater(SPEC, Compute(compile=kernels), seed)
+def trained(config, updates=5, seed=0):
+    updater = config.make_updater(SPEC, Compute(), seed)
     for index in range(updates):
         updater.update(make_batch(SPEC, terminates=True, seed=index))
     return updater
@@ -37,13 +37,6 @@ def test_weights_start_small_and_every_q_head_starts_differently(config):
     assert not updater.model.reward.layers[2].weight.any()
     assert updater.model.policy.layers[2].weight.all()
     assert_close(updater.target_q.state_dict(), updater.model.q.state_dict())
-
-
-def test_updates_with_kernels_follow_the_plain_ones(config):
-    fused, plain = (trained(config, kernels=flag) for flag in (True, False))
-    batch = make_batch(SPEC, seed=9)
-    assert_close(fused.update(batch), plain.update(batch), atol=1e-5, rtol=1e-3)
-    assert_close(fused.weights(), plain.weights(), atol=1e-4, rtol=0)
 
 
 def test_only_the_terminating_step_of_a_window_loses_its_bootstrap(config):

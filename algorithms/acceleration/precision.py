@@ -1,11 +1,14 @@
-"""A layer's matrix product: exact, or approximate in bfloat16 or int8, for acting only."""
+"""Matrix products: exact, or approximate in TF32, bfloat16 or int8."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from planfleet.algorithms.acceleration.recording import Mode, aten, opaque
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import log
@@ -13,6 +16,8 @@ from planfleet.common.reports import log
 Approximation = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 """Stands in for `product(x, weight)`. It is also told which of an ensemble's heads those are."""
 
+_LEAST_ROUNDED_SIDE = 64
+"""A narrower product gains too little, and is often an input's or an output's."""
 _INPUT_LEVELS = 127
 """7 bits: a CPU without VNNI adds pairs of products in 16 bits, which 8 would overflow."""
 
@@ -29,15 +34,45 @@ def check(compute: Compute) -> None:
     has_onednn = torch.backends.mkldnn.is_available()
     if compute.precision == "int8" and not has_onednn:
         raise InputError("actors.precision=int8 needs oneDNN, which this build of torch lacks.")
-    emulated = compute.precision == "bfloat16" and compute.device == "cpu"
-    if emulated and not (has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        log.warning("This CPU has no bfloat16 unit, so that is slower than float32. Try int8.")
+    if compute.precision == "bfloat16" and compute.device == "cpu" and not has_bfloat16_unit():
+        log.warning("This CPU has no bfloat16 unit, so that is slower than float32.")
+
+
+def has_bfloat16_unit() -> bool:
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+@contextlib.contextmanager
+def tf32() -> Iterator[None]:
+    """It has no effect on a CPU."""
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
+def for_learning(precision: str) -> contextlib.AbstractContextManager[Any]:
+    """With bfloat16, only the large products are rounded, those of the backward pass included."""
+    return _RoundedProducts() if precision == "bfloat16" else contextlib.nullcontext()
+
+
+class _RoundedProducts(Mode):
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op in (aten.mm.default, aten.bmm.default, aten.addmm.default) and not kwargs:
+            *bias, left, right = args
+            if min(left.shape[-2], *right.shape[-2:]) >= _LEAST_ROUNDED_SIDE:
+                multiply = torch.mm if left.dim() == 2 else torch.bmm
+                return sum(bias, multiply(left.bfloat16(), right.bfloat16()).to(left.dtype))
+        return op(*args, **kwargs or {})
 
 
 def approximation(weight: Tensor, precision: str) -> Approximation | None:
-    """It holds for the values that `weight` has now."""
+    """For acting. It follows changes to `weight`."""
     if precision == "int8":
-        return _Int8(weight)
+        return opaque(_Int8(weight).multiply)
     return _bfloat16 if precision == "bfloat16" else None
 
 
@@ -49,11 +84,14 @@ class _Int8:
     """Weights are rounded with a scale for each output, and inputs with one for each call."""
 
     def __init__(self, weight: Tensor) -> None:
-        self._weight = weight
+        self._weight, self._version = weight, -1
         self._zeros = torch.zeros(weight.shape[-2], dtype=torch.int64)
         self._packed: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
-    def __call__(self, x: Tensor, weight: Tensor, heads: Tensor | None) -> Tensor:
+    def multiply(self, x: Tensor, weight: Tensor, heads: Tensor | None) -> Tensor:
+        if self._version != self._weight._version:
+            self._version = self._weight._version
+            self._packed.clear()
         low, high = (float(bound) for bound in torch.aminmax(x)) if x.numel() else (0, 0)
         step = (high - min(low, 0)) / _INPUT_LEVELS
         if not 0 < step < math.inf or high < 0:

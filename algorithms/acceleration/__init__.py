@@ -1,0 +1,1 @@
+"""All that makes the algorithms fast: capturing a step, replaying it, and reduced precision."""

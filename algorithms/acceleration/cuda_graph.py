@@ -1,0 +1,42 @@
+"""A function as one CUDA graph."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from planfleet.algorithms.acceleration.recording import Recording
+
+
+class CudaGraph:
+    """Capturing computes nothing. Each replay overwrites `result`."""
+
+    def __init__(self, function: Callable[[], Any], recording: Recording, device: str) -> None:
+        self._graph = torch.cuda.CUDAGraph()
+        for generator in recording.generators.values():
+            if generator.device.type == "cuda":
+                self._graph.register_generator_state(generator)
+        # Other threads may be copying the next batches.
+        options: dict[str, Any] = {"capture_error_mode": "thread_local"}
+        with (
+            torch.cuda.device(device),
+            torch.cuda.graph(self._graph, stream=torch.cuda.Stream(), **options),
+        ):
+            self.result = function()
+
+    def replay(self) -> None:
+        self._graph.replay()
+
+    def release(self) -> None:
+        """A graph keeps its memory."""
+
+
+@contextlib.contextmanager
+def side_stream(device: str) -> Iterator[None]:
+    """For the call before a capture, in which torch's libraries set themselves up."""
+    main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        yield
+    side.synchronize()

@@ -1,1 +1,0 @@
-"""Fused kernels for a CPU, which a C++ compiler builds in about a second."""

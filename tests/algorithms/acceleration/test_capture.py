@@ -1,0 +1,123 @@
+"""What a captured function may do, and what happens to one that does more."""
+
+import itertools
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from planfleet.algorithms.acceleration.capture import captured_policy, captured_update
+from planfleet.algorithms.acceleration.tape import formulas
+from planfleet.common.protocols import Compute
+
+COMPILED = Compute(compile=True)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_python_stops_running_and_results_are_the_callers_to_keep():
+    calls = []
+    scale = captured_policy(lambda x, by: calls.append(0) or {"y": x * by}, COMPILED)
+    results = [
+        scale(torch.full((2,), n), 0.5 * n)["y"].tolist() for n in torch.arange(8.0).tolist()
+    ]
+    assert results == [[0.5 * n * n] * 2 for n in range(8)]
+    assert len(calls) == 3
+
+
+def test_an_agent_pays_for_its_capture_within_its_first_call():
+    calls = []
+    double = captured_policy(lambda x: calls.append(0) or 2 * x, Compute.at_once("cpu"))
+    first, count = double(torch.ones(2)), len(calls)
+    assert (first.tolist(), double(first).tolist()) == ([2, 2], [4, 4])
+    assert len(calls) == count
+
+
+def test_other_shapes_types_and_flags_get_captures_of_their_own():
+    def plain(x, negate):
+        return -x if negate else x + 1
+
+    fast = captured_policy(plain, COMPILED)
+    cases = list(itertools.product([2, 3, 4], [torch.float32, torch.int64], [False, True]))
+    for size, dtype, negate in cases * 4:
+        x = torch.randint(2**40, (size,)).to(dtype)
+        assert_close(fast(x, negate), plain(x, negate), atol=0, rtol=0)
+
+
+def test_a_policy_follows_weights_that_are_loaded_in_place():
+    layer = torch.nn.Linear(20, 20).requires_grad_(False)
+
+    def plain(x):
+        return x @ (2 * layer.weight).T
+
+    fast = captured_policy(plain, COMPILED)
+    for x in torch.randn(8, 5, 20):
+        layer.weight.copy_(torch.randn(20, 20))
+        assert_close(fast(x), plain(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x * x.sum().item(), "on the host"),
+        (lambda x: x if x[0] > 0 else -x, "on the host"),
+        (lambda x: x[x > 0].sum(), "on the host"),
+        (lambda x: x + x.tolist()[0], "on the host"),
+        (lambda x: torch.from_numpy(x.numpy() * 2), "on the host"),
+        (lambda x: torch.tensor([x[0], x[1]]), "on the host"),
+    ],
+)
+def test_one_that_reads_a_value_runs_as_it_is_and_says_so_once(function, cause, caplog):
+    fast = captured_policy(function, COMPILED)
+    for x in torch.randn(6, 4):
+        assert_close(fast(x), function(x))
+    [line] = caplog.messages
+    assert cause in line
+
+
+def test_one_that_depends_on_pythons_state_runs_as_it_is(caplog):
+    count = itertools.count()
+    fast = captured_policy(lambda x: x + next(count), COMPILED)
+    assert [fast(torch.zeros(())).item() for _ in range(6)] == list(range(6))
+    [line] = caplog.messages
+    assert "differ in more than their inputs, first in add" in line
+
+
+def test_an_update_that_rebinds_its_state_runs_as_it_is(caplog):
+    state = {"total": torch.zeros(())}
+
+    def update(x):
+        state["total"] = state["total"] + x
+        return dict(state)
+
+    fast = captured_update(update, COMPILED)
+    assert [fast(torch.ones(()))["total"].item() for _ in range(8)] == list(range(1, 9))
+    assert len(caplog.messages) == 1
+
+
+def test_a_replay_with_other_numbers_is_dropped_and_leaves_no_trace(monkeypatch, caplog):
+    monkeypatch.setitem(formulas.ARITHMETIC, "tanh", "sigmoid({self})")
+    totals = torch.zeros(2, 30)
+    generators = [torch.Generator().manual_seed(0) for _ in totals]
+
+    def update(side):
+        totals[side] += torch.randn(30, generator=generators[side]).tanh()
+        return {"constant": torch.ones(())}
+
+    fast = captured_update(update, COMPILED)
+    for _ in range(12):
+        fast(0)
+        update(1)
+    assert torch.equal(*totals)
+    [line] = caplog.messages
+    assert "other numbers" in line
+
+
+def test_an_index_out_of_range_is_an_error_in_a_replay_too():
+    pick = captured_policy(lambda x, index: x[index], Compute.at_once("cpu"))
+    assert pick(torch.arange(3.0), torch.tensor([2])).item() == 2
+    with pytest.raises(IndexError):
+        pick(torch.arange(3.0), torch.tensor([3]))

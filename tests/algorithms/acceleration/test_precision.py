@@ -1,0 +1,91 @@
+import pytest
+import torch
+
+from planfleet.algorithms.acceleration.capture import captured_policy
+from planfleet.algorithms.layers import MLP, Ensemble
+from planfleet.algorithms.tdmpc2.config import TDMPC2
+from planfleet.common.protocols import Compute
+from tests.algorithms.tdmpc2.test_planner import make_call, make_policy
+from tests.algorithms.test_parts import randomized
+from tests.fakes import make_batch, make_spec
+
+for_acting = pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def error(found, exact):
+    return (found - exact).norm() / exact.norm()
+
+
+@for_acting
+@torch.no_grad()
+def test_networks_stay_close_and_follow_new_weights(precision):
+    mlp, ensemble = MLP([38, 64, 64, 9]), Ensemble([38, 64, 64, 9], heads=5)
+    z, action, noise = torch.rand(3, 40, 32), torch.randn(3, 40, 6), torch.randn(5)
+
+    def outputs():
+        pair = ensemble.random_pair(z, action, noise)
+        return mlp(z, action), mlp(z[:, :1], action), ensemble(z, action), pair
+
+    for _ in range(2):
+        for network in (mlp, ensemble):
+            randomized(network).approximate(precision)
+        approximate = outputs()
+        for network in (mlp, ensemble):
+            network.approximate("float32")
+        assert all(0 < error(*pair) < 0.04 for pair in zip(approximate, outputs(), strict=True))
+
+
+@pytest.mark.parametrize("value", [0.0, -1.0, torch.nan])
+@for_acting
+def test_inputs_without_a_range_are_no_error(precision, value):
+    mlp, x = randomized(MLP([8, 16, 2])), torch.full((3, 8), value)
+    exact = mlp(x)
+    mlp.approximate(precision)
+    torch.testing.assert_close(mlp(x), exact, atol=0.1, rtol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("proposals", [0, 4])
+@for_acting
+def test_a_policy_plans_in_it_and_keeps_its_encoder_exact(precision, proposals, caplog):
+    sizes = {"encoder_width": 16, "hidden_width": 32, "latent_width": 16, "iterations": 1}
+    config = TDMPC2(**sizes, candidates=16, elites=16, policy_candidates=proposals, temperature=0.1)
+    exact, reduced = (
+        make_policy(config, compute=Compute("cpu", True, name, up_front=True))
+        for name in ("float32", precision)
+    )
+    for _ in range(2):
+        call = make_call(exact)
+        found, expected = (p.act(*call, explore=True).state["mean"] for p in (reduced, exact))
+        assert 0 < error(found, expected) < 0.02
+        weights = {name: -own for name, own in exact.model.named_parameters()}
+        for policy in (exact, reduced):
+            policy.load_weights(weights | {"task_terminates": torch.tensor(False)})
+    assert "uncaptured" not in caplog.text
+    assert torch.equal(reduced.model.encode(call[0].obs), exact.model.encode(call[0].obs))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_learner_in_bfloat16_stays_close_and_its_replays_are_in_bfloat16_too(device, caplog):
+    config, spec = TDMPC2(encoder_width=64, hidden_width=64, latent_width=64), make_spec()
+    computes = [(False, "float32"), (False, "bfloat16"), (True, "bfloat16")]
+    losses = []
+    for updater in (config.make_updater(spec, Compute(device, *own), 0) for own in computes):
+        metrics = [updater.update(make_batch(spec, 64, seed=n, device=device)) for n in range(7)]
+        losses.append(torch.stack([each["loss/consistency"] for each in metrics[-3:]]))
+        assert all(own.dtype == torch.float32 for own in updater.model.parameters())
+    exact, plain, replayed = losses
+    assert 1e-5 < error(plain, exact) < 0.02
+    assert error(replayed, plain) < error(replayed, exact)
+    assert "uncaptured" not in caplog.text
+
+
+def test_tf32_is_on_only_within_a_step():
+    products, seen = torch.backends.cuda.matmul, []
+    before = products.fp32_precision
+    captured_policy(lambda: seen.append(products.fp32_precision), Compute(precision="tf32"))()
+    assert (seen, products.fp32_precision) == (["tf32"], before)
