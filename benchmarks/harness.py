@@ -1,6 +1,7 @@
 """What the benchmarks share: their arguments, their output, and runs in processes of their own."""
 
 import argparse
+import compileall
 import contextlib
 import itertools
 import json
@@ -54,16 +55,16 @@ def checked_out(commit: str) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         files = subprocess.check_output(["git", "archive", commit], cwd=here.parent)
         subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
+        compileall.compile_dir(folder, quiet=2)  # As this checkout is, after its first use.
         yield {"PYTHONPATH": os.pathsep.join([f"{folder}/src", str(here)])}
 
 
 def show(results: dict[str, Any], lines: list[str], as_json: bool) -> None:
-    hardware = _hardware()
-    text = "\n".join([*lines, f"on {hardware}"])
-    print(json.dumps(results | {"hardware": hardware}) if as_json else text)
+    text = "\n".join([*lines, f"on {hardware()}"])
+    print(json.dumps(results | {"hardware": hardware()}) if as_json else text)
 
 
-def _hardware() -> str:
+def hardware() -> str:
     import torch
 
     info = Path("/proc/cpuinfo")

@@ -2,9 +2,10 @@
 
     python benchmarks/kernels.py [--presets 5m 1m small] [--envs 1 16] [--threads 1] [--no-peer]
 
-Each ratio is against the fastest of the peer's forms in float32: eager, compiled, and on a GPU as
-CUDA graphs. Compiling the peer takes minutes for each preset. `share` is our products' arithmetic
-over what this machine does in the same time in one large float32 product.
+Each ratio is against the fastest of the peer's forms: eager, compiled, and on a GPU as CUDA graphs.
+Both sides use float32 on a CPU and TF32 on a GPU. Compiling the peer takes minutes for each preset.
+`share` is our products' arithmetic over what the best library does in the same time in one large
+product.
 """
 
 import statistics
@@ -20,7 +21,7 @@ from workloads import DEVICE, Call, race
 
 from planfleet.common.process import tune_process
 
-_SIDE = 4096 if DEVICE == "cuda" else 1024
+_SIDE, _EXACT = (4096, "tf32") if DEVICE == "cuda" else (1024, "float32")
 
 
 def operations(call: Call) -> int:
@@ -29,12 +30,23 @@ def operations(call: Call) -> int:
     return counter.get_total_flops()
 
 
+def large_products() -> dict[str, Call]:
+    """By each library in this torch."""
+    square = torch.randn(_SIDE, _SIDE, device=DEVICE)
+    products = {"BLAS": lambda: square @ square}
+    if DEVICE == "cpu" and torch.backends.mkldnn.is_available():
+        packed = torch.ops.mkldnn._reorder_linear_weight(square, _SIDE)
+        linear = torch.ops.mkldnn._linear_pointwise
+        products["oneDNN"] = lambda: linear(square, packed, None, "none", [], "")
+    return products
+
+
 def compare(
     job: str, ours: dict[str, Call], peers: dict[str, Call], flop: int, rounds: int
 ) -> list[dict[str, Any]]:
-    square = torch.randn(_SIDE, _SIDE, device=DEVICE)
-    times = race(ours | peers | {"product": lambda: square @ square}, rounds)
-    rate = 2 * _SIDE**3 / statistics.median(times["product"])
+    products = large_products()
+    times = race(ours | peers | products, rounds)
+    rate = 2 * _SIDE**3 / min(statistics.median(times[library]) for library in products)
     best = min(peers, key=lambda form: statistics.median(times[form]), default=None)
     return [
         {
@@ -68,10 +80,10 @@ def measure(preset: str, args: Any) -> list[dict[str, Any]]:
     if not args.no_peer:
         import peer
 
-        peers = {form: peer.Peer(config, form) for form in peer.FORMS}
+        peers = {form: peer.Peer(config, form) for form in args.forms or peer.FORMS}
     rows = compare(
         "update",
-        {"float32": workloads.update(config)},
+        {_EXACT: workloads.update(config, _EXACT)},
         those_that_run(peers, lambda one: peer.update(config, one)),
         operations(workloads.update(eager)),
         args.rounds,
@@ -80,7 +92,7 @@ def measure(preset: str, args: Any) -> list[dict[str, Any]]:
     for envs in args.envs:
         rows += compare(
             f"plan × {envs}",
-            {name: workloads.plan(config, envs, name) for name in ("float32", args.precision)},
+            {name: workloads.plan(config, envs, name) for name in (_EXACT, args.precision)},
             those_that_run(peers, lambda one, envs=envs: peer.plan(config, one, envs)),
             flop * envs,
             max(args.rounds // envs, 3),
@@ -103,10 +115,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--precision", choices=["int8", "bfloat16"], default=workloads.REDUCED)
+    parser.add_argument("--forms", nargs="+", choices=["eager", "compiled", "graphs"])
     parser.add_argument("--no-peer", action="store_true")
     args = parser.parse_args()
     tune_process(args.threads)
     torch.manual_seed(0)
+    if _EXACT == "tf32":
+        torch.set_float32_matmul_precision("high")
 
     rows = []
     for preset in args.presets:

@@ -1,49 +1,48 @@
-"""Seconds from the start of the process to the first update, with an empty cache and a full one.
+"""Seconds from the start of the process to the first update, with an empty compile cache.
 
-    python benchmarks/start_up.py [--rounds 3] [--set task=walker-walk]
+    python benchmarks/start_up.py [--rounds 3] [--against 8e97f4e] [--set task=walker-walk]
 
 The time includes the warm-up's random steps, and up to 2 s until the summary shows the update.
-On a GPU nothing is compiled by then, unless you set `compile=true`.
+`--against` takes turns with an earlier commit.
 """
 
 import tempfile
 import time
 from pathlib import Path
 
-from harness import Training, arguments, show, spread
+from harness import Training, arguments, checked_out, show, spread
 
 
-def first_update(folder: Path, words: list[str], cache: str) -> float:
-    start = time.monotonic()
-    run = Training(folder, words, TORCHINDUCTOR_CACHE_DIR=cache)
-    run.wait_until(lambda summary: summary["updates"])
-    seconds = time.monotonic() - start
-    run.stop()
+def first_update(folder: Path, words: list[str], **environment: str) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.monotonic()
+        run = Training(folder, words, TORCHINDUCTOR_CACHE_DIR=cache, **environment)
+        run.wait_until(lambda summary: summary["updates"])
+        seconds = time.monotonic() - start
+        run.stop()
     return seconds
-
-
-def built(cache: str) -> dict[Path, float]:
-    return {path: path.stat().st_mtime for path in Path(cache).rglob("*.so")}
 
 
 def main() -> None:
     parser = arguments(__doc__, "start-up")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--against", metavar="COMMIT")
     args = parser.parse_args()
     words = ["task=walker-walk", *args.settings]
 
-    cold, warm, rebuilt = [], [], 0
+    ours, earlier = [], []
     for number in range(args.rounds):
-        with tempfile.TemporaryDirectory() as cache:
-            cold.append(first_update(args.out / f"cold-{number}", words, cache))
-            before = built(cache)
-            warm.append(first_update(args.out / f"warm-{number}", words, cache))
-            rebuilt += len(built(cache).items() - before.items())
-    lines = [
-        f"empty cache: first update after {spread(cold, '.1f')} s",
-        f"second run:  first update after {spread(warm, '.1f')} s, {rebuilt} libraries built anew",
-    ]
-    show({"cold_seconds": cold, "warm_seconds": warm, "rebuilt": rebuilt}, lines, args.json)
+        ours.append(first_update(args.out / f"run-{number}", words))
+        if args.against:
+            with checked_out(args.against) as before:
+                earlier.append(first_update(args.out / f"earlier-{number}", words, **before))
+    lines = [f"first update after {spread(ours, '.1f')} s"]
+    if args.against:
+        shares = [a / b for a, b in zip(ours, earlier, strict=True)]
+        lines.append(
+            f"{args.against}: {spread(earlier, '.1f')} s; {spread(shares, '.2f')} of its time"
+        )
+    show({"seconds": ours, "earlier_seconds": earlier}, lines, args.json)
 
 
 if __name__ == "__main__":

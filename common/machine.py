@@ -31,7 +31,7 @@ def memory_bytes() -> int:
 
 
 def compiler_name() -> str:
-    """The C++ compiler that torch would call."""
+    """The C++ compiler that builds tapes."""
     return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
 
 

@@ -82,7 +82,7 @@ class Captured(Generic[R]):
         self, function: Callable[..., R], compute: Compute, name: str, plain_calls: int
     ) -> None:
         self._function, self._compute, self._name = function, compute, name
-        waits = compute.compile == "auto" and compute.device == "cpu" and not compute.up_front
+        waits = compute.compile == "auto" and (compute.device == "cpu" or compute.up_front)
         self._plain_calls = HOT_CALLS if waits else plain_calls
         self._calls = Counter[Hashable]()
         self._captures: dict[Hashable, _Capture[R]] = {}
@@ -95,7 +95,9 @@ class Captured(Generic[R]):
         key = signature(args, values)
         if (capture := self._captures.get(key)) is None:
             self._calls[key] += 1
-            if self._calls[key] <= self._plain_calls or len(self._captures) == _MOST_CAPTURES:
+            is_first = self._compute.up_front and not self._captures
+            is_hot = is_first or self._calls[key] > self._plain_calls
+            if not is_hot or len(self._captures) == _MOST_CAPTURES:
                 return self._function(*args)
             capture = self._captures[key] = _Capture(self._function, args, self._compute)
         capture.load(values)

@@ -1,6 +1,7 @@
 """A function as one CUDA graph."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,7 +22,7 @@ class CudaGraph:
         options: dict[str, Any] = {"capture_error_mode": "thread_local"}
         with (
             torch.cuda.device(device),
-            torch.cuda.graph(self._graph, stream=torch.cuda.Stream(), **options),
+            torch.cuda.graph(self._graph, stream=_side(device), **options),
         ):
             self.result = function()
 
@@ -35,8 +36,14 @@ class CudaGraph:
 @contextlib.contextmanager
 def side_stream(device: str) -> Iterator[None]:
     """For the call before a capture, in which torch's libraries set themselves up."""
-    main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    main, side = torch.cuda.current_stream(device), _side(device)
     side.wait_stream(main)
     with torch.cuda.stream(side):
         yield
     side.synchronize()
+
+
+@functools.cache
+def _side(device: str) -> torch.cuda.Stream:
+    """One for all, since cuBLAS keeps a workspace for each stream that it has met."""
+    return torch.cuda.Stream(device)

@@ -34,6 +34,8 @@ def test_an_agent_pays_for_its_capture_within_its_first_call():
     first, count = double(torch.ones(2)), len(calls)
     assert (first.tolist(), double(first).tolist()) == ([2, 2], [4, 4])
     assert len(calls) == count
+    assert double(torch.ones(1)).tolist() == [2]
+    assert len(calls) == count + 1  # Another shape may never come again.
 
 
 def test_other_shapes_types_and_flags_get_captures_of_their_own():

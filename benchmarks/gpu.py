@@ -1,0 +1,96 @@
+"""All that a machine with a GPU should be asked, in under 10 minutes, as one JSON file.
+
+    python benchmarks/gpu.py [--file gpu.json] [--seed 21]
+
+It runs the GPU tests, times `5m` beside TorchRL with TF32 on both sides, and trains walker-walk to
+900. A part that overruns its time is stopped, and the others go on. Without a GPU it goes through
+the same steps at small sizes, which shows only that they work. It needs the `dev` and `benchmarks`
+extras.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness import hardware
+from workloads import DEVICE
+
+ROOT = Path(__file__).parent.parent
+_SECONDS, _SECONDS_TO_STOP = 570, 10
+
+
+class Part(NamedTuple):
+    words: str
+    """Python's arguments."""
+    seconds: float
+
+
+def parts(seed: int) -> dict[str, Part]:
+    """The peer's compiling takes longest and is least sure to end, so it gets what time is left."""
+    on_gpu = DEVICE == "cuda"
+    tests = "-m gpu -n 8 --dist load" if on_gpu else "-k cpu-ppo tests/algorithms/acceleration"
+    sizes = "--presets 5m" if on_gpu else "--presets tiny --set tdmpc2.iterations=1"
+    timings = f"benchmarks/kernels.py --json --envs 4 --rounds 3 {sizes} --forms"
+    score = (
+        f"benchmarks/time_to_score.py walker-walk 900 --json --seeds {seed} --out {{folder}}/run"
+    )
+    score += "" if on_gpu else " --set preset=tiny steps=3k eval.episodes=2"
+    return {
+        "tests": Part(f"-m pytest -q --tb=short {tests}", 150),
+        "timings": Part(f"{timings} eager", 60),
+        "walker-walk": Part(score, 240),
+        "timings, peer compiled": Part(f"{timings} {'graphs' if on_gpu else 'compiled'}", _SECONDS),
+    }
+
+
+def run(words: str, seconds: float) -> dict[str, Any]:
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("w+") as output:
+        command = [sys.executable, *(word.format(folder=folder) for word in words.split())]
+        process = subprocess.Popen(command, cwd=ROOT, stdout=output, start_new_session=True)
+        status = _wait(process, seconds)
+        output.seek(0)
+        text = output.read()
+    result = json.loads(text) if status == 0 and "--json" in words else text[-20_000:]
+    return {"status": status, "seconds": round(time.monotonic() - start), "result": result}
+
+
+def _wait(process: subprocess.Popen, seconds: float) -> int | str:
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return "timed out"
+    finally:
+        for number in (signal.SIGINT, signal.SIGKILL):
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, number)
+                process.wait(_SECONDS_TO_STOP)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--file", type=Path, default="gpu.json")
+    parser.add_argument("--seed", type=int, default=21)
+    args = parser.parse_args()
+
+    deadline, results = time.monotonic() + _SECONDS, {}
+    for name, part in parts(args.seed).items():
+        results[name] = run(part.words, min(part.seconds, deadline - time.monotonic()))
+        report = {"hardware": hardware(), "device": DEVICE, "parts": results}
+        args.file.write_text(json.dumps(report, indent=2))
+        print("{name}: status {status}, {seconds} s".format(name=name, **results[name]))
+    sys.exit(any(result["status"] for result in results.values()))
+
+
+if __name__ == "__main__":
+    main()
