@@ -8,8 +8,6 @@ import time
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-import torch
-
 from planfleet.common.machine import cpu_count
 from planfleet.common.protocols import Compute, Setup
 from planfleet.common.reports import log
@@ -19,8 +17,12 @@ R = TypeVar("R")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def tune_process(threads: int) -> None:
-    torch.set_num_threads(min(threads, cpu_count()))
+def tune_process(threads: int | None) -> None:
+    """`threads` are torch's. A process that has no use for torch gives None, and never loads it."""
+    if threads is not None:
+        import torch
+
+        torch.set_num_threads(min(threads, cpu_count()))
     # glibc hands large freed blocks back to the system, and then pays a page fault for every 4 kB
     # of the next tensor. Networks free and take the same blocks thousands of times a second.
     with contextlib.suppress(OSError, AttributeError, TypeError):
@@ -30,6 +32,8 @@ def tune_process(threads: int) -> None:
 
 
 def choose_compute(setup: Setup) -> Compute:
+    import torch
+
     if setup.gpu and not torch.cuda.is_available():
         log.warning("Ray assigned a GPU, but torch there cannot use CUDA. Running on the CPU.")
     device = "cuda" if setup.gpu and torch.cuda.is_available() else "cpu"

@@ -21,7 +21,7 @@ class RemoteReplay:
     """Every role can reach it, so it also passes on the newest weights, and who is in a pause."""
 
     async def start(self, make: Callable[[], ReplayServer]) -> None:
-        tune_process(threads=1)
+        tune_process(threads=None)
         self._server = make()
         self._changed = asyncio.Condition()
         self._queue: deque[tuple[int, int]] = deque()

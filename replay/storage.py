@@ -34,10 +34,6 @@ Piece = tuple[int, int, Chain]
 
 class Storage:
     def __init__(self, capacity: int, row: Mapping[str, ArraySpec]) -> None:
-        # Every process with a handle on replay imports this module, and this takes it seconds.
-        import torch
-        from tensordict import TensorDict
-
         self.capacity = capacity
         self.end = 0
         """The position of the next row."""
@@ -47,12 +43,6 @@ class Storage:
         self._arrays = {
             name: np.zeros((capacity, *array.shape), array.dtype) for name, array in row.items()
         }
-        # As bytes, since torch cannot gather every type that a Box may have.
-        tensors = {
-            tuple(name.split("/", 1)): torch.from_numpy(array.reshape(capacity, -1).view(np.uint8))
-            for name, array in self._arrays.items()
-        }
-        self._rows = TensorDict(tensors, batch_size=[capacity], device="cpu")
         self._floor = 0
         self._held: dict[range, Arrays | None] = {}
         self._holding = threading.Lock()  # The inline runtime exports from another thread.
@@ -112,17 +102,11 @@ class Storage:
         self.end = end
 
     def read(self, name: str, positions: np.ndarray) -> np.ndarray:
-        return self._arrays[name][positions % self.capacity]
+        return self._arrays[name].take(positions % self.capacity, axis=0)
 
     def read_obs(self, positions: np.ndarray) -> Arrays:
-        import torch
-
-        slots, found = torch.from_numpy(positions.ravel() % self.capacity), {}
-        for name, column in self._rows["obs"].items():
-            own = self._arrays[f"obs/{name}"]
-            rows = column.index_select(0, slots).numpy().view(own.dtype)
-            found[name] = rows.reshape(positions.shape + own.shape[1:])
-        return found
+        names = (name for name in self._arrays if name.startswith("obs/"))
+        return {name.removeprefix("obs/"): self.read(name, positions) for name in names}
 
     def hold(self, segments: Iterable[range]) -> None:
         """Keeps these rows for `export`, even if the ring overtakes them first."""
