@@ -12,8 +12,14 @@ from planfleet.common.errors import Mismatch
 
 
 def to_tensor(array: np.ndarray, device: str) -> Tensor:
-    """Always a copy: an array from Ray is read-only, and pins the object store while it lives."""
-    return torch.from_numpy(np.array(array)).to(device)
+    """Always a contiguous copy: one from Ray is read-only, and holds on to the object store.
+
+    To a GPU it goes through pinned memory, so that the host does not wait for the GPU's queue.
+    """
+    tensor = torch.from_numpy(np.array(array, order="C"))
+    if device.startswith("cuda"):
+        tensor = tensor.pin_memory()
+    return tensor if device == "cpu" else tensor.to(device, non_blocking=True)
 
 
 def to_tensors(arrays: Mapping[str, np.ndarray], device: str) -> dict[str, Tensor]:
@@ -23,6 +29,23 @@ def to_tensors(arrays: Mapping[str, np.ndarray], device: str) -> dict[str, Tenso
 def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
     """Always copies, so that later updates leave the result alone."""
     return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+
+
+def to_arrays_at_once(tensors: Mapping[str, Tensor]) -> Arrays:
+    """`to_arrays` with one wait for their device, on which it needs as much memory again."""
+    # With the widest types first, each starts at a multiple of its own size.
+    names = sorted(tensors, key=lambda name: -tensors[name].element_size())
+    sources = [tensors[name].detach() for name in names]
+    sizes = [source.nbytes for source in sources]
+
+    def parts(buffer: Tensor) -> list[Tensor]:
+        pairs = zip(buffer.split(sizes), sources, strict=True)
+        return [part.view(source.dtype).view(source.shape) for part, source in pairs]
+
+    buffer = sources[0].new_empty(sum(sizes), dtype=torch.uint8)
+    torch._foreach_copy_(parts(buffer), sources)
+    on_host = dict(zip(names, parts(buffer.cpu()), strict=True))
+    return {name: on_host[name].numpy() for name in tensors}
 
 
 def copy_into(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> None:

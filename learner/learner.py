@@ -16,7 +16,7 @@ from planfleet.common.protocols import Algorithm, Batch, Compute, Tensors, Trans
 from planfleet.common.reports import LearnerReport, Stopwatch, log
 from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import MASK, TaskSpec
-from planfleet.common.tensors import to_arrays, to_tensor, to_tensors
+from planfleet.common.tensors import to_arrays, to_arrays_at_once, to_tensor, to_tensors
 
 _MAX_SKIPPED = 100
 """This many updates in a row whose loss is not finite are a broken model, not a bad batch."""
@@ -87,12 +87,11 @@ class Learner:
         self.updates += 1
 
     def weights(self) -> Weights:
-        return Weights(
-            self.updates, self._finite(self._updater.weights() | self._normalizer.state())
-        )
+        arrays = to_arrays_at_once(self._updater.weights() | self._normalizer.state())
+        return Weights(self.updates, self._finite(arrays))
 
     def state(self) -> Arrays:
-        return self._finite(self._updater.state() | self._normalizer.state())
+        return self._finite(to_arrays(self._updater.state() | self._normalizer.state()))
 
     def restore(self, updates: int, state: Arrays) -> None:
         self._updater.load_state(self._normalizer.load(to_tensors(state, "cpu")))
@@ -122,9 +121,8 @@ class Learner:
         if self._skipped_in_a_row >= _MAX_SKIPPED:
             raise _diverged(f"{_MAX_SKIPPED} losses in a row were not finite")
 
-    def _finite(self, tensors: Tensors) -> Arrays:
+    def _finite(self, arrays: Arrays) -> Arrays:
         """Keeps a diverged model from the actors and from the run folder."""
-        arrays = to_arrays(tensors)
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise _diverged(f"{name} is not finite after {self.updates} updates")
