@@ -1,22 +1,26 @@
 """An actor, the evaluator and a collector as Ray actors."""
 
+from __future__ import annotations
+
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import ray
 from ray.actor import ActorHandle
 
-from planfleet.actors.actor import Actor
-from planfleet.actors.collector import Collector
-from planfleet.actors.evaluator import AnyEvaluator
 from planfleet.common import pauses
 from planfleet.common.messages import Chunk, Permit, Weights
 from planfleet.common.packets import pack
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import ActorReport, Evaluation
+
+if TYPE_CHECKING:  # The driver imports this module, and has no use for torch.
+    from planfleet.actors.actor import Actor
+    from planfleet.actors.collector import Collector
+    from planfleet.actors.evaluator import AnyEvaluator
 
 R = TypeVar("R")
 
@@ -29,7 +33,7 @@ def _report_pauses(replay: ActorHandle) -> None:
 class RemoteActor(RemoteRole[ActorReport]):
     def start(self, make: Callable[[Compute], Actor], replay: ActorHandle) -> None:
         _report_pauses(replay)
-        self._actor = make(self.compute)
+        self._actor = self._build(make)
         self._replay = replay
         self._permit = Permit(steps=0, random=True)
         self._sent: list[Chunk] = []
@@ -91,7 +95,7 @@ class _Player(RemoteRole[R]):
 class RemoteEvaluator(_Player[Evaluation]):
     def start(self, make: Callable[[Compute], AnyEvaluator], replay: ActorHandle) -> None:
         _report_pauses(replay)
-        self._evaluator = make(self.compute)
+        self._evaluator = self._build(make)
 
     def begin(self, weights: Weights, seed: int) -> tuple[Evaluation | None, list[str]]:
         self._steps = self._evaluator.stepwise(weights, seed)
@@ -103,7 +107,7 @@ class RemoteEvaluator(_Player[Evaluation]):
 
 class RemoteCollector(_Player[list[Chunk]]):
     def start(self, make: Callable[[Compute], Collector]) -> None:
-        self._collector = make(Compute.at_once(self.compute.device, self.compute.precision))
+        self._collector = self._build(lambda own: make(Compute.at_once(own.device, own.precision)))
 
     def begin(self, seeds: list[int]) -> tuple[list[Chunk] | None, list[str]]:
         self._steps = self._collector.play(seeds)

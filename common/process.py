@@ -6,13 +6,17 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from planfleet.common import gpus
+from planfleet.common.loading import without_collecting
 from planfleet.common.machine import cpu_count
 from planfleet.common.protocols import Compute, Setup
 from planfleet.common.reports import log
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -32,12 +36,7 @@ def tune_process(threads: int | None) -> None:
 
 
 def choose_compute(setup: Setup) -> Compute:
-    import torch
-
-    if setup.gpu and not torch.cuda.is_available():
-        log.warning("Ray assigned a GPU, but torch there cannot use CUDA. Running on the CPU.")
-    device = "cuda" if setup.gpu and torch.cuda.is_available() else "cpu"
-    return Compute(device, setup.compile, setup.precision)
+    return Compute(gpus.working_device() if setup.gpu else "cpu", setup.compile, setup.precision)
 
 
 class _Notices(logging.Handler):
@@ -61,16 +60,21 @@ class RemoteRole(ABC, Generic[R]):
         self._notices = _Notices()
         log.addHandler(self._notices)
         log.propagate = False
-        tune_process(setup.threads)
+        self._setup = setup
         if setup.niceness:
             os.nice(setup.niceness)
-        self.compute = choose_compute(setup)
 
     def work(self, seconds: float) -> tuple[R | None, list[str]]:
         """Works for about this long. Returns a report, and any notices for the user."""
         report = self._work(time.monotonic() + seconds)
         notices, self._notices.messages = self._notices.messages, []
         return report, notices
+
+    def _build(self, make: Callable[[Compute], T]) -> T:
+        """Loads torch, and makes the role."""
+        with without_collecting():
+            tune_process(self._setup.threads)
+            return make(choose_compute(self._setup))
 
     @abstractmethod
     def _work(self, deadline: float) -> R | None: ...

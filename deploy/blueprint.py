@@ -1,14 +1,18 @@
-"""How to make each role of a run. The makers can be sent to other processes."""
+"""How to make each role of a run. The makers can be sent to other processes.
+
+Classes that need torch are named by their paths, so that the driver never loads it.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
-from planfleet.actors.actor import Actor
 from planfleet.actors.envs.tasks import Task
-from planfleet.actors.evaluator import AnyEvaluator, Evaluator, TaskByTask
-from planfleet.algorithms.transforms.chain import Chain
 from planfleet.common.arrays import Arrays
+from planfleet.common.loading import construct
 from planfleet.common.packets import Packet
 from planfleet.common.protocols import Compute
 from planfleet.common.seeds import Use, derive_seed
@@ -17,10 +21,20 @@ from planfleet.deploy.data.feed import Feed
 from planfleet.deploy.placement import Placement
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.store.checkpoint import Checkpoint
-from planfleet.learner.learner import Learner
 from planfleet.replay.config import Stock
 from planfleet.replay.pacing import Schedule
 from planfleet.replay.server import ReplayServer
+
+if TYPE_CHECKING:
+    from planfleet.actors.actor import Actor
+    from planfleet.actors.evaluator import AnyEvaluator
+    from planfleet.learner.learner import Learner
+
+_ACTOR = partial(construct, "planfleet.actors.actor:Actor")
+_EVALUATOR = partial(construct, "planfleet.actors.evaluator:Evaluator")
+_TASK_BY_TASK = partial(construct, "planfleet.actors.evaluator:TaskByTask")
+_LEARNER = partial(construct, "planfleet.learner.learner:Learner")
+_CHAIN = partial(construct, "planfleet.algorithms.transforms.chain:Chain")
 
 
 @dataclass(frozen=True)
@@ -68,10 +82,10 @@ class Blueprint:
     def learner(self) -> Callable[[Compute], Learner]:
         config, replay, transform = self.config, self.config.replay, None
         if replay.symmetry or replay.augment:
-            transform = partial(Chain, self.spec, replay.symmetry, replay.augment)
+            transform = partial(_CHAIN, self.spec, replay.symmetry, replay.augment)
         seed = derive_seed(config.seed, Use.LEARNER)
         return partial(
-            Learner, config.method, self.spec, seed, start=self.start, transform=transform
+            _LEARNER, config.method, self.spec, seed, start=self.start, transform=transform
         )
 
     def actor(self, number: int, incarnation: int) -> Callable[[Compute], Actor]:
@@ -80,9 +94,9 @@ class Blueprint:
         first = 1 + config.eval.used_envs + number * config.actors.envs
         indices = range(first, first + config.actors.envs)
         return partial(
-            Actor, config.method, self.spec, self.task, indices, config.seed, number, incarnation
+            _ACTOR, config.method, self.spec, self.task, indices, config.seed, number, incarnation
         )
 
     def evaluator(self) -> Callable[[Compute], AnyEvaluator]:
-        kind = TaskByTask if self.spec.tasks else Evaluator
+        kind = _TASK_BY_TASK if self.spec.tasks else _EVALUATOR
         return partial(kind, self.config.method, self.eval_spec, self.task, self.config.eval)

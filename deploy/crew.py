@@ -57,6 +57,9 @@ class Crew:
         self._stop.check()
         if hiring:
             self._follow_count()
+            # It is not needed for a while, and would take CPU time from the others' start-up.
+            if self.fleet.ready and self.blueprint.config.eval.episodes:
+                self.fleet.hire_evaluator()
         for event in self.fleet.advance():
             if isinstance(event, Evaluation) and not event.cut_short:
                 self._evaluated = True
@@ -109,8 +112,6 @@ class Crew:
             self.fleet = self._site.fleet(self.blueprint, checkpoint)
             self._open.callback(self.fleet.close)
             self._follow_count()
-            if self.blueprint.config.eval.episodes:
-                self.fleet.hire_evaluator()
             while not self.fleet.ready:
                 list(self.advance())
                 tick()
@@ -146,7 +147,7 @@ class Crew:
                 self.counters.incarnations += 1
 
     def _replace(self, failure: RoleFailure) -> None:
-        """The next `advance` hires the actor, and the next evaluation the evaluator."""
+        """The next `advance` hires another."""
         if failure.role == EVALUATOR:
             self.note(failure, fruitless=not self._evaluated)
             self._evaluated = False

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from packaging.requirements import Requirement
 
 from planfleet.actors.rendering import back_ends
+from planfleet.common import gpus
 from planfleet.common.errors import InputError
 from planfleet.common.machine import PROBE_SECONDS, compiler_name, cpu_count, memory_bytes, probe
 from planfleet.deploy.runtimes.sites import cluster_address
@@ -78,15 +79,10 @@ def gpu() -> Finding:
     worked, output = probe([sys.executable, "-c", _COMPUTE])
     if worked:
         return Finding("ok", "GPU", output)
-    if not shutil.which("nvidia-smi"):
+    if not gpus.has_nvidia_driver():
         return Finding("ok", "GPU", "none, so runs use the CPU and the `small` preset")
-    return Finding(
-        "problem",
-        "GPU",
-        f"there is an NVIDIA driver, but torch cannot use a GPU: {output}",
-        "install the torch build for the CUDA version that nvidia-smi shows "
-        "(pytorch.org/get-started), and check CUDA_VISIBLE_DEVICES",
-    )
+    text = f"there is an NVIDIA driver, but torch cannot use a GPU: {output}"
+    return Finding("problem", "GPU", text, f"check CUDA_VISIBLE_DEVICES. {gpus.FIX}")
 
 
 def compiler() -> Finding:

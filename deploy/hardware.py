@@ -1,9 +1,11 @@
 """What there is to run on: this machine, or a cluster's nodes."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from planfleet.common import gpus
 from planfleet.common.errors import InputError
 from planfleet.common.machine import cpu_count, memory_bytes
 
@@ -36,11 +38,14 @@ class Hardware:
     nodes: tuple[Node, ...] = ()
     """Empty for this machine alone, where there is no node to choose."""
     memory_bytes: float = math.inf
+    gpu_fault: str | None = None
+    """Why torch can use no GPU here, although there is a driver."""
 
 
 def local_hardware() -> Hardware:
-    """Asks torch, since a GPU that this build of it cannot use is no use."""
-    import torch
-
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return Hardware(cpu_count(), gpus, name="this machine", memory_bytes=memory_bytes())
+    count = gpus.usable_count()
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    fault = gpus.fault() if not count and not hidden and gpus.has_nvidia_driver() else None
+    return Hardware(
+        cpu_count(), count, name="this machine", memory_bytes=memory_bytes(), gpu_fault=fault
+    )

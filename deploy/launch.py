@@ -11,6 +11,8 @@ from typing import Any
 from planfleet.actors.envs.inspection import check_same_spaces
 from planfleet.common.errors import InputError
 from planfleet.deploy import fine_tuning, preflight, resuming
+from planfleet.deploy.blueprint import Blueprint
+from planfleet.deploy.crew import Crew
 from planfleet.deploy.placement import place
 from planfleet.deploy.progress import say, showing_notices
 from planfleet.deploy.runtimes.sites import open_site
@@ -20,6 +22,7 @@ from planfleet.deploy.signals import StopRequest
 from planfleet.deploy.store import lock, run_folder
 from planfleet.deploy.store.checkpoint import Checkpoint, Counters
 from planfleet.deploy.store.files import writing_to
+from planfleet.deploy.supervisor import Supervisor
 
 Outcome = tuple[Path, dict[str, Any]]
 """A run's folder and summary."""
@@ -60,7 +63,7 @@ def _run(
     folder: Path | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Outcome:
-    """Without a folder it claims one, but only once every role is up."""
+    """Without a folder it claims one, but only once the roles that train are up."""
     draft, stop = resolve(settings), StopRequest()
     feed = preflight.open_data(draft, checkpoint, stop.check)
     with open_site(draft, stop) as site, contextlib.ExitStack() as stack:
@@ -80,6 +83,7 @@ def _run(
         if config.init_from and not (checkpoint and checkpoint.manifest.learner is not None):
             start, obs = fine_tuning.starting_point(config, spec)
         spec, eval_spec = (own.model_copy(update={"obs": obs}) for own in (spec, eval_spec))
+        preflight.warn_of_unusable_gpu(config, hardware)
         preflight.warn_of_doubts(config, spec)
         actors = f"{config.actors.count} × {config.actors.envs} environments"
         say(
@@ -88,11 +92,6 @@ def _run(
             f"learner on the {'GPU' if placement.learner.gpus else 'CPU'}"
             + (f", resuming from step {checkpoint.steps:,}" if checkpoint else "")
         )
-
-        # These bring torch in, which a mistyped setting should not have to wait for.
-        from planfleet.deploy.blueprint import Blueprint
-        from planfleet.deploy.crew import Crew
-        from planfleet.deploy.supervisor import Supervisor
 
         counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
         blueprint = Blueprint(config, task, spec, eval_spec, placement, start, feed)

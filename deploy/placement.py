@@ -83,6 +83,8 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
     """
     total, count, evaluators = hardware.gpus, config.actor_count, int(config.eval.episodes > 0)
     device, learner, actor = config.learner.device, config.learner.gpus, config.actors.gpus
+    if device == "cuda" and hardware.gpu_fault:
+        raise InputError(f"learner.device=cuda needs a GPU, but {hardware.gpu_fault}")
     if device == "cuda" and (not total or learner == 0):
         cause = (
             f"learner.gpus is {learner}"

@@ -13,7 +13,7 @@ from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.data.feed import Feed
 from planfleet.deploy.fine_tuning import with_inherited
-from planfleet.deploy.hardware import local_hardware
+from planfleet.deploy.hardware import Hardware, local_hardware
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
@@ -88,6 +88,11 @@ def check_replay(config: RunConfig, spec: TaskSpec, feed: Feed | None) -> None:
             f"replay.capacity={config.replay.capacity:,} may not hold a rollout of "
             f"{needs.rollouts.steps:,} steps. Raise it to {least:,}."
         )
+
+
+def warn_of_unusable_gpu(config: RunConfig, hardware: Hardware) -> None:
+    if hardware.gpu_fault and config.learner.device == "auto":
+        log.warning("The run uses the CPU, since %s", hardware.gpu_fault)
 
 
 def warn_of_doubts(config: RunConfig, spec: TaskSpec) -> None:

@@ -29,6 +29,7 @@ class Recorder:
         self._log_every = min(max(self._config.length // 200, 1), 1000)
         self._by_rollouts = bool(self._config.method.data_needs(crew.blueprint.spec).rollouts)
         self._displayed = self._summarized = -math.inf
+        self._phase: str | None = None
         self._eval_return: float | None = None
         self._eval_success: float | None = None
         self.eval_steps: int | None = None
@@ -90,8 +91,8 @@ class Recorder:
             self._displayed = now
             self.tally.mark(now)
             self._progress.show(self._status(phase))
-        if now - self._summarized >= _SUMMARY_SECONDS:
-            self._summarized = now
+        if now - self._summarized >= _SUMMARY_SECONDS or phase != self._phase:
+            self._summarized, self._phase = now, phase
             self.flush()
             with self._surviving_a_full_disk():
                 write_summary(self._folder, self._summary("running", phase))

@@ -1,7 +1,10 @@
 """The learner as a Ray actor."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import ray
 from ray.actor import ActorHandle
@@ -10,7 +13,9 @@ from planfleet.common.arrays import Arrays
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import LearnerReport
-from planfleet.learner.learner import Learner
+
+if TYPE_CHECKING:  # The driver imports this module, and has no use for torch.
+    from planfleet.learner.learner import Learner
 
 _PUBLISH_SHARE = 0.05
 """Large weights are published less often, so that it takes at most this share of the time."""
@@ -20,7 +25,7 @@ _IDLE_SECONDS = 0.25
 
 class RemoteLearner(RemoteRole[LearnerReport]):
     def start(self, make: Callable[[Compute], Learner]) -> None:
-        self._learner = make(self.compute)
+        self._learner = self._build(make)
         self._published_version, self._publish_after = -1, 0.0
         self._announcement: ray.ObjectRef | None = None
 
@@ -33,23 +38,31 @@ class RemoteLearner(RemoteRole[LearnerReport]):
         self.publish_now()
 
     def _work(self, deadline: float) -> LearnerReport:
-        """The next bundle is always on its way while the last is being used."""
         learner = self._learner
         while (left := deadline - time.monotonic()) > 0:
-            if learner.has_batch:
-                learner.update()
-                continue
-            self._publish_if_due()
-            with learner.waiting.running():
-                if not ray.wait([self._next_bundle], timeout=0.005)[0]:
-                    self._publish()  # The actors are behind, so it costs the run nothing.
-                    if not ray.wait([self._next_bundle], timeout=min(left, _IDLE_SECONDS))[0]:
-                        break
-            bundle = ray.get(self._next_bundle)
-            self._next_bundle = self._replay.sample.remote()
-            learner.receive(bundle)
+            if not learner.has_batch and not self._receive(min(left, _IDLE_SECONDS)):
+                break
+            learner.update()
+            if learner.updates == 1:
+                break  # The display and the summary show at once that training has begun.
         self._publish_if_due()
         return learner.report()
+
+    def _receive(self, seconds: float) -> bool:
+        """The next bundle is always on its way while the last is being used.
+
+        A GPU is still working through the last. Publishing waits for that, so it comes second.
+        """
+        with self._learner.waiting.running():
+            if not ray.wait([self._next_bundle], timeout=0.005)[0]:
+                self._publish()  # The actors are behind, so it costs the run nothing.
+                if not ray.wait([self._next_bundle], timeout=seconds)[0]:
+                    return False
+        bundle = ray.get(self._next_bundle)
+        self._next_bundle = self._replay.sample.remote()
+        self._learner.receive(bundle)
+        self._publish_if_due()
+        return True
 
     def publish_now(self) -> None:
         """Returns once replay knows of the current weights."""

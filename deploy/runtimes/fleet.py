@@ -1,17 +1,13 @@
 """What the supervisor needs from a runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Cut, Weights
 from planfleet.common.reports import ReplayReport, Report
-
-if TYPE_CHECKING:
-    from planfleet.deploy.blueprint import Blueprint
+from planfleet.deploy.blueprint import Blueprint
 
 LEARNER, REPLAY, EVALUATOR = "learner", "replay server", "evaluator"
 
@@ -65,7 +61,7 @@ class Fleet(Protocol):
 
     @property
     def ready(self) -> bool:
-        """All roles are up, and work has begun."""
+        """The learner, replay and the actors are up, and work has begun."""
 
     @property
     def actors(self) -> Collection[int]:

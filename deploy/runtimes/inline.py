@@ -94,10 +94,12 @@ class InlineFleet:
         self._let_go(self._actors[number])
 
     def hire_evaluator(self) -> None:
+        if self._evaluator is not None:
+            return
         make, seat = self._blueprint.evaluator(), self._blueprint.placement.evaluator
         try:
             with _blame(EVALUATOR):
-                self._evaluator = self._evaluator or make(choose_compute(seat.setup))
+                self._evaluator = make(choose_compute(seat.setup))
         except RoleFailure as failure:
             self._events.append(failure)
 

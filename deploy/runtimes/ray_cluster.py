@@ -1,7 +1,5 @@
 """A Ray cluster that was there before the run: joining it, its nodes, and waiting for more."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import math
@@ -10,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import ray
 from ray._private.state import available_resources_per_node
@@ -21,19 +19,18 @@ from planfleet.common.errors import InputError
 from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy import preflight, seating
+from planfleet.deploy.blueprint import Blueprint
 from planfleet.deploy.hardware import Hardware, Node, Shortage
 from planfleet.deploy.placement import place
 from planfleet.deploy.runtimes import shipping
 from planfleet.deploy.runtimes.fleet import Fleet, RoleFailure
+from planfleet.deploy.runtimes.ray_fleet import RayFleet
 from planfleet.deploy.runtimes.ray_session import tidy_output
 from planfleet.deploy.runtimes.ray_worker import LONG_SECONDS, POLL_SECONDS, Worker, on_node
 from planfleet.deploy.settings.schema import RayConfig, RunConfig
 from planfleet.deploy.signals import StopRequest
 from planfleet.deploy.store import run_folder
 from planfleet.deploy.store.checkpoint import Checkpoint
-
-if TYPE_CHECKING:
-    from planfleet.deploy.blueprint import Blueprint
 
 T = TypeVar("T")
 
@@ -183,10 +180,6 @@ class Cluster:
         """It is running."""
 
     def fleet(self, blueprint: Blueprint, checkpoint: Checkpoint | None) -> Fleet:
-        from planfleet.deploy.runtimes.ray_fleet import (
-            RayFleet,
-        )  # Bad input need not wait for torch.
-
         return RayFleet(blueprint, checkpoint, nodes, self._stop)
 
     def _patience(self) -> float:

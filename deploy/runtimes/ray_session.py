@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -18,6 +19,8 @@ from planfleet.deploy.hardware import Hardware
 
 _MAX_TEMP_PATH = 35
 """Ray adds up to 68 bytes to reach its sockets, and a socket's path may have 103."""
+_FIRST_WORKERS = 3
+"""The learner, replay and an actor. Ray would start one for each CPU."""
 _OWN_TOKEN = secrets.token_hex(32)
 """One for the life of the process, since Ray reads it only once."""
 
@@ -50,6 +53,7 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
         # Even with the dashboard and usage statistics off, this server asks cloud metadata
         # addresses where it is. A run needs nothing from it, and Ray has no switch for it.
         "ray._private.services.start_api_server": lambda *_, **__: (None, None),
+        "ray._private.node.Node.start_monitor": lambda _: None,  # One node needs no autoscaler.
     }
     # `timeout` and a closing terminal signal our whole process group, and Ray must outlast the last
     # checkpoint. So it gets a group of its own, whose leader ends it when this process ends.
@@ -58,9 +62,7 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
         stdin=subprocess.PIPE,
         process_group=0,
     )
-    patches["ray._private.services.ConsolePopen"] = partial(
-        subprocess.Popen, process_group=leader.pid
-    )
+    patches["ray._private.services.ConsolePopen"] = partial(_start_process, leader.pid, hardware)
     try:
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.dict(os.environ, environment))
@@ -84,3 +86,22 @@ def local_ray(hardware: Hardware) -> Iterator[None]:
     finally:
         with leader:
             ray.shutdown()
+
+
+def _start_process(
+    group: int, hardware: Hardware, command: list[str], **options: Any
+) -> subprocess.Popen[bytes]:
+    """Starts one of Ray's servers. The raylet gets flags that `ray.init` has no arguments for."""
+    if Path(command[0]).name == "raylet":
+        flags = {
+            # No worker starts until the dashboard's agent has, which takes seconds and serves
+            # nothing here. The raylet needs a process in its place, and -1 means no port.
+            "dashboard_agent_command": 'sh -c "read _"',
+            "dashboard_agent_listen_port": -1,
+            "metrics-agent-port": -1,
+            "metrics_export_port": -1,
+            "num_prestart_python_workers": _FIRST_WORKERS,
+            "maximum_startup_concurrency": max(hardware.cpus, _FIRST_WORKERS),
+        }
+        command = [*command, *(f"--{name}={value}" for name, value in flags.items())]
+    return subprocess.Popen(command, process_group=group, **options)

@@ -1,16 +1,15 @@
 """Where a run takes place: on this machine, or on a cluster that it joins."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from planfleet.actors.envs.tasks import Task
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy import preflight
+from planfleet.deploy.blueprint import Blueprint
 from planfleet.deploy.hardware import Hardware, local_hardware
 from planfleet.deploy.placement import place
 from planfleet.deploy.runtimes.fleet import Fleet
@@ -18,9 +17,6 @@ from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.signals import StopRequest
 from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.replay.config import check_fits, columns
-
-if TYPE_CHECKING:
-    from planfleet.deploy.blueprint import Blueprint
 
 
 class Site(Protocol):

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from planfleet.common.errors import InputError, RunError
+from planfleet.common.loading import without_collecting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 data_sets = typer.Typer(no_args_is_help=True, help="Data sets in Minari's format.")
@@ -48,7 +49,8 @@ def _options(
 @app.command()
 def train(words: Words = None) -> None:
     """Train an agent. `planfleet config` shows every setting."""
-    from planfleet.deploy import launch
+    with without_collecting():
+        from planfleet.deploy import launch
 
     _run(launch.launch, words)
 
@@ -56,7 +58,8 @@ def train(words: Words = None) -> None:
 @app.command()
 def resume(run_dir: RunDir, words: Overrides = None) -> None:
     """Go on from a run's last checkpoint, such as: resume runs/walker steps=200k"""
-    from planfleet.deploy import launch
+    with without_collecting():
+        from planfleet.deploy import launch
 
     _run(partial(launch.resume, run_dir), words)
 

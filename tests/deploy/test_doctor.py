@@ -24,7 +24,9 @@ def test_each_thing_that_is_wrong_comes_with_its_fix(monkeypatch):
 def test_a_driver_that_torch_cannot_use_is_a_problem(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(shutil, "which", lambda name: name)
-    assert doctor.gpu().level == "problem"
+    found = doctor.gpu()
+    assert found.level == "problem"
+    assert "driver 580" in found.fix
 
 
 @pytest.mark.parametrize(

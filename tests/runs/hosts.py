@@ -20,6 +20,10 @@ import psutil
 RAY = str(Path(sys.executable).with_name("ray"))
 
 
+def path_with_logical_gpus():
+    return f"{Path(__file__).with_name('logical_gpus')}{os.pathsep}{os.environ['PYTHONPATH']}"
+
+
 def may_isolate():
     probe = ["unshare", "--net", "--mount", "ip", "link", "add", "lan", "type", "bridge"]
     tools = all(map(shutil.which, ["unshare", "nsenter", "ip"]))
@@ -81,6 +85,7 @@ class Cluster:
         (self._scratch / "ray_bootstrap_config.yaml").write_text("{}")
         self._env = os.environ | {
             "HOME": str(self._scratch),
+            "PYTHONPATH": path_with_logical_gpus(),
             "TMPDIR": str(self._scratch),
             "RAY_TMPDIR": str(self._scratch),
             "RAY_AUTH_MODE": "token",

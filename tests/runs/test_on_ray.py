@@ -7,9 +7,11 @@ import numpy as np
 import psutil
 import pytest
 import ray
+import torch
 from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
 import planfleet
+from planfleet import InputError
 from planfleet.common.packets import pack
 from planfleet.deploy.hardware import Hardware
 from planfleet.deploy.runtimes.ray_session import local_ray
@@ -17,6 +19,7 @@ from planfleet.deploy.store.recovery import latest_checkpoint
 from planfleet.replay.remote import RemoteReplay
 from tests.fakes import make_chunk, make_spec
 from tests.replay.servers import make_server
+from tests.runs.hosts import path_with_logical_gpus
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +28,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_roles_share_one_logical_gpu_and_of_two_the_learner_has_its_own(gpus, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("PYTHONPATH", path_with_logical_gpus())
     log = Path("placed").absolute()
     with local_ray(Hardware(cpus=2, gpus=gpus, resources={"simulator": 3})):
         run = planfleet.train(
@@ -44,6 +48,15 @@ def test_roles_share_one_logical_gpu_and_of_two_the_learner_has_its_own(gpus, mo
     [acting] = set(devices[1:])
     learning = str(latest_checkpoint(run.dir).learner_state()["gpu"])
     assert {acting, learning} == {str(gpu) for gpu in range(gpus)}
+
+
+@pytest.mark.usefixtures("fake_algorithm")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
+def test_a_gpu_that_ray_has_and_torch_cannot_use_is_refused_and_leaves_no_run(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with local_ray(Hardware(cpus=2, gpus=1)), pytest.raises(InputError, match="driver 580"):
+        planfleet.train(algorithm="fake", task="tests.envs:Counting", learner={"device": "cuda"})
+    assert not Path("runs").exists()
 
 
 def test_three_times_the_object_store_passes_through_replay_with_flat_memory(monkeypatch):
