@@ -46,10 +46,7 @@ class DmEnv(gym.Env[Any, Any]):
         return self._observe(self._env.reset().observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        step = self._env.step(action)
-        terminated = bool(step.last() and step.discount == 0)
-        truncated = step.last() and not terminated
-        return self._observe(step.observation), step.reward, terminated, truncated, {}
+        return self._results(self._env.step(action))
 
     def render(self) -> Any:
         physics = self._env.physics
@@ -59,6 +56,11 @@ class DmEnv(gym.Env[Any, Any]):
         if self._camera is not None:
             self._camera.close()
         self._env.close()
+
+    def _results(self, step: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        terminated = bool(step.last() and step.discount == 0)
+        truncated = step.last() and not terminated
+        return self._observe(step.observation), step.reward, terminated, truncated, {}
 
     def _observe(self, observation: Any) -> Any:
         return observation

@@ -3,11 +3,13 @@
 import math
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from planfleet.actors.envs.control_suite import ControlSuiteEnv
 from planfleet.actors.envs.reading import find_mask, find_success, read_moment
 from planfleet.actors.envs.tasks import Task
 from planfleet.actors.rendering.pictures import Viewer, take_picture
@@ -81,6 +83,9 @@ class GuardedEnv(Spaces):
         self._viewer = Viewer(self._env, task.config)
         self._task, self._spec, self._faults = task, spec, Faults(task.name)
         self._obs: Arrays = {}
+        self._step, self._calls = self._env.step, task.config.action_repeat
+        if isinstance(self._env, ControlSuiteEnv):
+            self._step, self._calls = partial(self._env.step, frames=self._calls), 1
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -94,10 +99,10 @@ class GuardedEnv(Spaces):
         try:
             if not np.isfinite(action).all():
                 raise ValueError("the policy's action is not finite")
-            for _ in range(self._task.config.action_repeat):
+            for _ in range(self._calls):
                 # The environment gets a copy, as it may change the action in place.
                 own = self._spec.action.unpack(action)
-                obs, reward, terminated, truncated, info = self._env.step(own)
+                obs, reward, terminated, truncated, info = self._step(own)
                 total += np.asarray(reward, float).item()
                 if not math.isnan(success := find_success(info)):
                     self._success = success

@@ -30,12 +30,39 @@ def episode_length(spec, envs):
 
 
 @pytest.mark.parametrize("name", control_suite.task_names())
-def test_every_dm_control_task_loads_and_steps_without_a_display(name):
-    spec, envs = started(name)
-    before = envs.obs["state"]
-    outcome = step(spec, envs, 1.0)
-    assert not outcome.dropped[0]
-    assert (outcome.obs["state"] != before).any()
+def test_every_dm_control_task_steps_to_the_same_bits_as_dm_controls_own(name):
+    assert_as_native(name, steps=20)
+
+
+@pytest.mark.parametrize(
+    "kwargs", [{"time_limit": 0.125}, {"environment_kwargs": {"legacy_step": False}}]
+)
+def test_so_does_one_that_ends_within_a_repeat_or_has_other_settings(kwargs):
+    assert_as_native("walker-walk", steps=3, **kwargs)
+
+
+def assert_as_native(name, steps, **kwargs):
+    env = control_suite.ControlSuiteEnv(name, None, None, kwargs)
+    native = control_suite._load(*control_suite.task_names()[name], kwargs, renders=False)
+    env.reset(seed=7)
+    native.task.random.seed(7)
+    native.reset()
+    env.action_space.seed(0)
+    for action in (env.action_space.sample() for _ in range(steps)):
+        frames = [native.step(action)]
+        frames += [] if frames[0].last() else [native.step(action)]
+        obs, reward, terminated, truncated, _ = env.step(action, frames=2)
+        expected = np.concatenate([np.ravel(part) for part in frames[-1].observation.values()])
+        np.testing.assert_array_equal(obs, np.float32(expected), strict=True)
+        assert reward == sum(frame.reward for frame in frames)
+        assert (terminated, truncated) == (False, frames[-1].last())
+
+
+def test_physics_that_blow_up_drop_the_step():
+    spec, envs = started("walker-walk", action_repeat=2)
+    envs._envs.envs[0]._env._env.physics.data.qvel[:] = 1e30
+    assert step(spec, envs).dropped[0]
+    assert not step(spec, envs).dropped[0]
 
 
 def test_dm_control_tasks_have_tdmpc2s_names():
