@@ -1,19 +1,29 @@
 """An actor: steps a batch of environments with the current policy."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from planfleet.actors.chunker import Chunker, Step
-from planfleet.actors.controller import Controller
 from planfleet.actors.envs.opening import open_batch
 from planfleet.actors.envs.tasks import Task
-from planfleet.common.messages import Chunk, Stream
+from planfleet.actors.history import History
+from planfleet.common.messages import Chunk, Stream, Weights
 from planfleet.common.protocols import Algorithm, Compute
 from planfleet.common.reports import ActorReport, Stopwatch
 from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import TaskSpec
 
+if TYPE_CHECKING:
+    from planfleet.actors.controller import Controller
+
 
 class Actor:
+    """It takes random steps without torch, which it loads when `controller` is first used."""
+
     def __init__(
         self,
         algorithm: Algorithm,
@@ -31,32 +41,57 @@ class Actor:
         self._chunker = Chunker(streams)
         self._envs = open_batch(task, spec, env_indices)
         self._envs.reset([derive_seed(seed, Use.ENV, *stream) for stream in streams])
-        self.controller = Controller(algorithm, spec, envs, compute)
-        self.controller.seed(derive_seed(seed, Use.POLICY, number, incarnation))
+        self._algorithm, self._spec, self._compute = algorithm, spec, compute
+        self._history = History(spec, envs)
+        self._controller: Controller | None = None
+        self._policy_seed = derive_seed(seed, Use.POLICY, number, incarnation)
         self._rng = np.random.default_rng(derive_seed(seed, Use.WARMUP, number, incarnation))
         extras = algorithm.data_needs(spec).extras
         self._no_extras = {name: array.zeros(envs) for name, array in extras.items()}
         self._dropped_steps = 0
         self.waiting = Stopwatch()
 
+    @property
+    def controller(self) -> Controller:
+        return self._controller or self.build_policy()
+
+    @property
+    def has_policy(self) -> bool:
+        return self._controller is not None
+
+    @property
+    def version(self) -> int | None:
+        """Of the weights that it acts with."""
+        return self._controller.version if self._controller else None
+
+    def build_policy(self) -> Controller:
+        from planfleet.actors.controller import Controller
+
+        controller = Controller(self._algorithm, self._spec, self._envs.size, self._compute)
+        controller.seed(self._policy_seed)
+        controller.history, self._controller = self._history, controller
+        return controller
+
+    def rehearse(self, weights: Weights) -> Iterator[None]:
+        return self.controller.rehearse(weights, self._envs.obs)
+
     def step(self, random: bool) -> None:
         """One step of every environment."""
         obs, is_first = self._envs.obs, self._envs.is_first
         if random:
-            action, extras = self.controller.act_randomly(obs, is_first, self._rng), self._no_extras
+            action, extras = self._history.act_randomly(obs, is_first, self._rng), self._no_extras
         else:
             action, extras = self.controller.act(obs, is_first, explore=True)
         outcome = self._envs.step(action)
         self._dropped_steps += int(outcome.dropped.sum())
-        version = self.controller.version or 0
-        self._chunker.add(Step(obs, is_first, action, extras, outcome, version))
+        self._chunker.add(Step(obs, is_first, action, extras, outcome, self.version or 0))
 
     def flush(self) -> list[Chunk]:
         return self._chunker.flush()
 
     def report(self) -> ActorReport:
         dropped, self._dropped_steps = self._dropped_steps, 0
-        return ActorReport(self.number, self.controller.version, dropped, self.waiting.take())
+        return ActorReport(self.number, self.version, dropped, self.waiting.take())
 
     def close(self) -> None:
         self._envs.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
@@ -24,6 +25,9 @@ if TYPE_CHECKING:  # The driver imports this module, and has no use for torch.
 
 R = TypeVar("R")
 
+_IDLE_SECONDS = 0.2
+_REHEARSING_SECONDS = 1.0
+
 
 def _report_pauses(replay: ActorHandle) -> None:
     worker = ray.get_runtime_context().get_actor_id()
@@ -31,9 +35,19 @@ def _report_pauses(replay: ActorHandle) -> None:
 
 
 class RemoteActor(RemoteRole[ActorReport]):
-    def start(self, make: Callable[[Compute], Actor], replay: ActorHandle) -> None:
+    def start(
+        self, make: Callable[[Compute], Actor], replay: ActorHandle, starts_randomly: bool
+    ) -> None:
+        """Its policy can wait until the learner is busy with the warm-up's steps.
+
+        A GPU or a lower precision may be refused, though, and that should come before the run.
+        """
         _report_pauses(replay)
-        self._actor = self._build(make)
+        self._actor = self._build(make, with_torch=False)
+        if not starts_randomly or self._setup.gpu or self._setup.precision != "float32":
+            self._build_policy()
+        self._rehearsal: Iterator[None] | None = None
+        self._asked_at = math.inf
         self._replay = replay
         self._permit = Permit(steps=0, random=True)
         self._sent: list[Chunk] = []
@@ -44,8 +58,12 @@ class RemoteActor(RemoteRole[ActorReport]):
     def _work(self, deadline: float) -> ActorReport:
         while (left := deadline - time.monotonic()) > 0:
             if not self._permit.steps and not self._renew_permit(left):
+                if self._actor.version is None and self._is_idle():
+                    with self._actor.waiting.running():
+                        self._rehearse()
                 break
             if not self._permit.random:
+                self._build_policy()
                 self._refresh_weights()
             self._actor.step(self._permit.random)
             self._permit = self._permit._replace(steps=self._permit.steps - 1)
@@ -61,7 +79,7 @@ class RemoteActor(RemoteRole[ActorReport]):
     def _renew_permit(self, seconds: float) -> bool:
         actor = self._actor
         if self._exchange is None:
-            self._sent = actor.flush()
+            self._sent, self._asked_at = actor.flush(), time.monotonic()
             self._exchange = self._replay.exchange.remote(
                 actor.number, actor.incarnation, pack(self._sent)
             )
@@ -71,9 +89,33 @@ class RemoteActor(RemoteRole[ActorReport]):
         (self._permit, self._newest), self._exchange = ray.get(self._exchange), None
         return self._permit.steps > 0
 
+    def _is_idle(self) -> bool:
+        """The warm-up's permits come at once. After the last, the learner has much to do."""
+        if self._exchange is None or time.monotonic() - self._asked_at < _IDLE_SECONDS:
+            return False
+        return not ray.wait([self._exchange], timeout=0)[0]
+
+    def _build_policy(self) -> None:
+        if not self._actor.has_policy:
+            with pauses.announced():
+                self._build(lambda _: self._actor.build_policy())
+
+    def _rehearse(self) -> None:
+        """Or the learner would wait for it later. Untrained weights give too many ties to check."""
+        self._build_policy()
+        if self._rehearsal is None:
+            [newest] = ray.get(self._replay.newest_weights.remote())
+            if not (weights := ray.get(newest)).version:
+                return
+            self._rehearsal = self._actor.rehearse(weights)
+        deadline = time.monotonic() + _REHEARSING_SECONDS
+        for _ in self._rehearsal:
+            if time.monotonic() >= deadline or not self._is_idle():
+                break
+
     def _refresh_weights(self) -> None:
         """Goes on with the old weights while newer ones travel here, if its permit allows."""
-        version = self._actor.controller.version
+        version = self._actor.version
         too_old = version is None or version < self._permit.least_version
         if self._newest != self._loaded and (too_old or ray.wait(self._newest, timeout=0)[0]):
             self._actor.controller.load(ray.get(self._newest[0]))

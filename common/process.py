@@ -70,10 +70,9 @@ class RemoteRole(ABC, Generic[R]):
         notices, self._notices.messages = self._notices.messages, []
         return report, notices
 
-    def _build(self, make: Callable[[Compute], T]) -> T:
-        """Loads torch, and makes the role."""
+    def _build(self, make: Callable[[Compute], T], with_torch: bool = True) -> T:
         with without_collecting():
-            tune_process(self._setup.threads)
+            tune_process(self._setup.threads if with_torch else None)
             return make(choose_compute(self._setup))
 
     @abstractmethod

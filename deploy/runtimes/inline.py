@@ -86,7 +86,9 @@ class InlineFleet:
         make = self._blueprint.actor(number, incarnation)
         try:
             with _blame(actor_name(number)):
-                self._actors[number] = make(choose_compute(self._blueprint.placement.actor.setup))
+                actor = make(choose_compute(self._blueprint.placement.actor.setup))
+                actor.build_policy()
+            self._actors[number] = actor
         except RoleFailure as failure:
             self._events.append(failure)
 
@@ -187,7 +189,7 @@ class InlineFleet:
         weights = None if random else self.weights()
         try:
             with _blame(actor_name(actor.number)), self._learner.waiting.running():
-                if weights is not None and actor.controller.version != weights.version:
+                if weights is not None and actor.version != weights.version:
                     actor.controller.load(weights)
                 actor.step(random)
         except RoleFailure as failure:

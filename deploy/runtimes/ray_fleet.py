@@ -99,7 +99,10 @@ class RayFleet:
 
     def hire(self, number: int, incarnation: int) -> None:
         worker = self._seat(actor_name(number), RemoteActor, self._blueprint.placement.actor)
-        worker.ask("start", self._blueprint.actor(number, incarnation), self._replay.handle)
+        make, schedule = self._blueprint.actor(number, incarnation), self._blueprint.schedule
+        is_new = not self.ready and self._checkpoint is None
+        starts_randomly = is_new and schedule.random_warmup and schedule.warmup_steps > 0
+        worker.ask("start", make, self._replay.handle, starts_randomly)
         self._actors[number], self._incarnations[worker] = worker, (number, incarnation)
 
     def dismiss(self, number: int) -> None:

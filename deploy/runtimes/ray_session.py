@@ -98,10 +98,11 @@ def _start_process(
             # nothing here. The raylet needs a process in its place, and -1 means no port.
             "dashboard_agent_command": 'sh -c "read _"',
             "dashboard_agent_listen_port": -1,
-            "metrics-agent-port": -1,
+            "metrics_agent_port": -1,
             "metrics_export_port": -1,
             "num_prestart_python_workers": _FIRST_WORKERS,
             "maximum_startup_concurrency": max(hardware.cpus, _FIRST_WORKERS),
         }
+        flags["undefok"] = ",".join(flags)  # A later Ray that lacks one ignores it.
         command = [*command, *(f"--{name}={value}" for name, value in flags.items())]
     return subprocess.Popen(command, process_group=group, **options)
