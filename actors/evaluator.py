@@ -1,6 +1,7 @@
 """The evaluator: whole episodes without exploration, on environments and seeds of its own."""
 
 import contextlib
+import math
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 
@@ -23,6 +24,8 @@ from planfleet.common.specs import TaskSpec
 
 DEFAULT_MAX_STEPS = 1000
 _RETRIES = 2
+_FORECAST_SHARE = 0.15
+"""Of an episode. Its first steps say little about the rest."""
 
 
 class Evaluator:
@@ -43,6 +46,8 @@ class Evaluator:
         self._envs = open_batch(task.for_evaluation(config, spec), spec, indices)
         self._controller = Controller(algorithm, spec, self._envs.size, compute)
         self._spec, self._encoder = spec, encoder
+        self.forecast = -math.inf
+        """The mean return of the episodes being played, if their recent rewards went on."""
         self._films = bool(spec.images) if config.video == "auto" else config.video
 
     @property
@@ -94,20 +99,24 @@ class Evaluator:
         playing, failed = np.arange(envs.size) < len(seeds), np.zeros(envs.size, bool)
         returns, lengths = np.zeros(envs.size), np.zeros(envs.size, int)
         successes = np.full(envs.size, np.nan)
-        for _ in range(self._cap):
+        self.forecast, totals = -math.inf, [returns]
+        for step in range(1, self._cap + 1):
             if film is not None and playing[0]:
                 film.add(envs.obs, envs.render)
             action, _ = self._controller.act(envs.obs, envs.is_first, explore=False)
             if film is not None and playing[0]:
                 opening.add(self._controller.inputs)
             outcome = envs.step(action)
-            returns += outcome.reward * playing
+            totals.append(returns := returns + outcome.reward * playing)
             lengths += playing & ~outcome.dropped
             failed |= playing & outcome.dropped
             successes = np.where(playing, outcome.success, successes)
             playing &= ~(outcome.terminated | outcome.truncated)
             if not playing.any():
                 break
+            if step >= _FORECAST_SHARE * self._cap:
+                rates = playing * (returns - totals[step // 2]) / (step - step // 2)
+                self.forecast = float((returns + rates * (self._cap - step))[: len(seeds)].mean())
             yield
         else:
             log.warning("Evaluation cuts episodes off at %d steps (eval.max_steps).", self._cap)
@@ -119,6 +128,8 @@ class Evaluator:
 
 class TaskByTask:
     """Evaluates several tasks. Each is open only for its turn, so that many need no more memory."""
+
+    forecast = -math.inf
 
     def __init__(
         self, algorithm: Algorithm, spec: TaskSpec, task: Task, config: EvalConfig, compute: Compute

@@ -16,7 +16,7 @@ from planfleet.common.messages import Chunk, Permit, Weights
 from planfleet.common.packets import pack
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
-from planfleet.common.reports import ActorReport, Evaluation
+from planfleet.common.reports import ActorReport, Evaluation, Forecast
 
 if TYPE_CHECKING:  # The driver imports this module, and has no use for torch.
     from planfleet.actors.actor import Actor
@@ -91,9 +91,9 @@ class RemoteActor(RemoteRole[ActorReport]):
 
     def _is_idle(self) -> bool:
         """The warm-up's permits come at once. After the last, the learner has much to do."""
-        if self._exchange is None or time.monotonic() - self._asked_at < _IDLE_SECONDS:
+        if not self._sent or time.monotonic() - self._asked_at < _IDLE_SECONDS:
             return False
-        return not ray.wait([self._exchange], timeout=0)[0]
+        return self._exchange is not None and not ray.wait([self._exchange], timeout=0)[0]
 
     def _build_policy(self) -> None:
         if not self._actor.has_policy:
@@ -134,17 +134,20 @@ class _Player(RemoteRole[R]):
         return None
 
 
-class RemoteEvaluator(_Player[Evaluation]):
+class RemoteEvaluator(_Player[Evaluation | Forecast]):
     def start(self, make: Callable[[Compute], AnyEvaluator], replay: ActorHandle) -> None:
         _report_pauses(replay)
         self._evaluator = self._build(make)
 
-    def begin(self, weights: Weights, seed: int) -> tuple[Evaluation | None, list[str]]:
+    def begin(self, weights: Weights, seed: int) -> tuple[Evaluation | Forecast | None, list[str]]:
         self._steps = self._evaluator.stepwise(weights, seed)
         return self.work(0)
 
     def halt(self) -> None:
         self._evaluator.close()
+
+    def _work(self, deadline: float) -> Evaluation | Forecast:
+        return super()._work(deadline) or Forecast(self._evaluator.forecast)
 
 
 class RemoteCollector(_Player[list[Chunk]]):

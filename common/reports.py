@@ -87,6 +87,12 @@ class Evaluation:
         return sum(self.returns) / len(self.returns)
 
 
+class Forecast(NamedTuple):
+    """Of an evaluation that is under way. It is -inf until there is something to go by."""
+
+    mean_return: float
+
+
 Report = ActorReport | ReplayReport | LearnerReport | Evaluation
 
 

@@ -66,6 +66,20 @@ class Blueprint:
             first_updates=config.data.first_updates if config.data.path else 0,
         )
 
+    @property
+    def starts_randomly(self) -> bool:
+        return self.schedule.random_warmup and self.schedule.warmup_steps > 0
+
+    def makes_way_for(self, forecast: float, cpus: float) -> bool:
+        """Whether actors should leave the CPU to an evaluation that looks set to end the run.
+
+        That pays where the learner and they leave it none of the `cpus`. Without pacing they may be
+        stepping in real time, and never wait.
+        """
+        goal, is_paced = self.config.stop_at_return, self.config.updates_per_step != "free"
+        is_crowded = cpus < self.config.actor_count * (self.placement.actor.cpus or 1) + 2
+        return is_crowded and is_paced and goal is not None and forecast >= goal
+
     def stock(self, checkpoint: Checkpoint | None) -> Iterator[Packet]:
         """The episodes of the data sets that a new replay needs beside that checkpoint."""
         if self.feed is not None and (self.config.data.share or checkpoint is None):

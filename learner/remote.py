@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # The driver imports this module, and has no use for torch.
 
 _PUBLISH_SHARE = 0.05
 """Large weights are published less often, so that it takes at most this share of the time."""
+_PUBLISH_SECONDS = 0.2
+"""Actors take weights only once in many batches. Those of a rollout, though, they wait for."""
 _IDLE_SECONDS = 0.25
 """With nothing to do for this long it reports, since the run may be at its end."""
 
@@ -74,8 +76,9 @@ class RemoteLearner(RemoteRole[LearnerReport]):
 
     def _publish_if_due(self) -> None:
         if (start := time.monotonic()) >= self._publish_after:
+            least = _PUBLISH_SECONDS if self._learner.updates > self._published_version + 1 else 0
             self._publish()
-            self._publish_after = start + (time.monotonic() - start) / _PUBLISH_SHARE
+            self._publish_after = start + max((time.monotonic() - start) / _PUBLISH_SHARE, least)
 
     def _publish(self) -> None:
         if self._learner.updates > self._published_version:

@@ -7,7 +7,7 @@ late, since dm_control's import chooses how to render.
 import pickle
 from typing import Any
 
-import dm_env
+import dm_env  # type: ignore[import-untyped]
 import mujoco
 import numpy as np
 from dm_control.mujoco import index

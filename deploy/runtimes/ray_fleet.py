@@ -1,6 +1,7 @@
 """Every role as a Ray actor, kept working by a stream of short calls."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
@@ -10,8 +11,9 @@ import ray
 from planfleet.actors.remote import RemoteActor, RemoteEvaluator
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
+from planfleet.common.machine import cpu_count
 from planfleet.common.messages import Cut, Weights
-from planfleet.common.reports import ReplayReport, log
+from planfleet.common.reports import Forecast, ReplayReport, log
 from planfleet.deploy import seating
 from planfleet.deploy.blueprint import Blueprint
 from planfleet.deploy.hardware import Node
@@ -55,7 +57,7 @@ class RayFleet:
             nodes,
             stop,
         )
-        self.ready = self._halted = False
+        self.ready = self._halted = self._making_way = False
         self._actors: dict[int, Worker] = {}
         self._incarnations: dict[Worker, tuple[int, int]] = {}
         self._evaluator: Worker | None = None
@@ -63,7 +65,8 @@ class RayFleet:
         self._state: list[ray.ObjectRef] = []
         self._unseated: set[Worker] = set()
         seat = blueprint.placement.learner
-        home = seating.home(nodes(), seat)
+        home = seating.home(found := nodes(), seat)
+        self._shared_cpus = math.inf if len(found) > 1 else home.cpus if home else cpu_count()
         self._learner = Worker(LEARNER, RemoteLearner, seat, home, True, LONG_SECONDS, stop)
         self._replay = Worker(REPLAY, RemoteReplay, None, home, True, _REPLAY_SECONDS, stop)
         self._learner.ask("start", blueprint.learner())
@@ -99,10 +102,9 @@ class RayFleet:
 
     def hire(self, number: int, incarnation: int) -> None:
         worker = self._seat(actor_name(number), RemoteActor, self._blueprint.placement.actor)
-        make, schedule = self._blueprint.actor(number, incarnation), self._blueprint.schedule
+        make = self._blueprint.actor(number, incarnation)
         is_new = not self.ready and self._checkpoint is None
-        starts_randomly = is_new and schedule.random_warmup and schedule.warmup_steps > 0
-        worker.ask("start", make, self._replay.handle, starts_randomly)
+        worker.ask("start", make, self._replay.handle, is_new and self._blueprint.starts_randomly)
         self._actors[number], self._incarnations[worker] = worker, (number, incarnation)
 
     def dismiss(self, number: int) -> None:
@@ -238,7 +240,7 @@ class RayFleet:
                     self._exam = None
             elif worker.phase == "leaving":
                 worker.ask("halt")
-            elif not self._halted:
+            elif not self._halted and (worker is self._learner or not self._making_way):
                 worker.ask("work", _LEARNING_SECONDS if worker is self._learner else POLL_SECONDS)
 
     def _hear(self, worker: Worker) -> list[Event]:
@@ -254,9 +256,12 @@ class RayFleet:
         report, notices = result
         for notice in notices:
             log.warning("%s", notice)
-        if worker is self._evaluator and self._exam is not None:
-            return []  # It has been given another.
-        if report is None:
+        if worker is self._evaluator:
+            forecast = report.mean_return if isinstance(report, Forecast) else -math.inf
+            self._making_way = self._blueprint.makes_way_for(forecast, self._shared_cpus)
+            if self._exam is not None:
+                return []  # It has been given another.
+        if isinstance(report, Forecast):
             worker.ask("work", POLL_SECONDS)
             return []
         return [report]
@@ -304,7 +309,7 @@ class RayFleet:
         worker.kill()
         self._unseated.discard(worker)
         if worker is self._evaluator:
-            self._evaluator = self._exam = None
+            self._evaluator, self._exam, self._making_way = None, None, False
             return False
         number, incarnation = self._incarnations.pop(worker)
         del self._actors[number]

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,9 @@ from planfleet.actors.envs.tasks import Task
 from planfleet.actors.evaluator import Evaluator
 from planfleet.common.messages import Weights
 from planfleet.common.protocols import Compute
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.sources import from_mapping
+from planfleet.learner.learner import Learner
 from tests.envs import DRAW, TIME
 from tests.fakes import UNIT, Fake
 
@@ -121,3 +126,29 @@ def test_evaluation_episodes_follow_their_seed_however_many_environments_play_th
     assert len(set(returns)) == 6
     assert evaluate("Target", episodes=6, envs=4).returns == returns
     assert not set(evaluate("Target", seed=1, episodes=6).returns) & set(returns)
+
+
+def test_an_evaluation_forecasts_its_return_once_it_is_well_under_way():
+    task = Task.find("tests.envs:Constant", EnvConfig(kwargs={"length": 40}))
+    config = EvalConfig(episodes=3, max_steps=40)
+    evaluator = Evaluator(Fake(), inspect_task(task), task, config, Compute())
+    for _ in range(2):
+        forecasts = [evaluator.forecast for _ in evaluator.stepwise(weights(0), seed=0)]
+        assert forecasts == [-np.inf] * 5 + [40] * 35
+
+
+def test_a_rehearsal_changes_nothing_that_an_actor_does():
+    task = Task.find("tests.envs:Counting", EnvConfig(frame_stack=2))
+    spec, method = inspect_task(task), resolve(from_mapping({"preset": "tiny"})).method
+    trained = Learner(method, spec, 0, Compute()).weights()
+    chunks = []
+    for rehearses in (False, True):
+        actor = Actor(method, spec, task, range(4), 0, 0, 0, Compute())
+        collect(actor, 3)
+        assert not actor.has_policy
+        if rehearses:
+            assert len(list(itertools.islice(actor.rehearse(trained), 2))) == 2
+            assert actor.version is None
+        actor.controller.load(trained)
+        chunks.append([vars(chunk) for chunk in collect(actor, 3, random=False)])
+    np.testing.assert_equal(*chunks)

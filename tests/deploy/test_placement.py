@@ -1,6 +1,7 @@
 import pytest
 
 from planfleet import InputError
+from planfleet.deploy.blueprint import Blueprint
 from planfleet.deploy.hardware import Hardware
 from planfleet.deploy.placement import place
 from planfleet.deploy.settings.resolve import resolve
@@ -82,3 +83,22 @@ def test_more_actors_than_memory_holds_are_refused():
     config = resolve(from_command_line(["actors.count=1000"]))
     with pytest.raises(InputError, match=r"at least 200\.0 GB of memory; the cluster has 16\.0"):
         place(config, Hardware(2, 0, memory_bytes=16e9))
+
+
+@pytest.mark.parametrize(
+    ("words", "cpus", "forecast", "makes_way"),
+    [
+        ("stop_at_return=900", 2, 900, True),
+        ("stop_at_return=900 actors.count=7", 8, 900, True),
+        ("stop_at_return=900", 2, 899, False),
+        ("stop_at_return=900", 3, 900, False),
+        ("stop_at_return=900 updates_per_step=free", 2, 900, False),
+        ("", 2, 900, False),
+    ],
+)
+def test_actors_leave_scarce_cores_to_an_evaluation_that_looks_set_to_end_the_run(
+    words, cpus, forecast, makes_way
+):
+    config = resolve(from_command_line(words.split()))
+    blueprint = Blueprint(config, None, None, None, placed(words, cpus))
+    assert blueprint.makes_way_for(forecast, cpus) == makes_way

@@ -1,6 +1,8 @@
 """What only a real Ray can show: where roles are placed, and what the object store holds."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +84,46 @@ def test_three_times_the_object_store_passes_through_replay_with_flat_memory(mon
     assert stats.spilled_bytes_total == 0
     assert stats.cumulative_created_bytes > 3 * store_bytes
     assert private[-1] - private[50] < 20 * 2**20
+
+
+@pytest.mark.usefixtures("fake_algorithm")
+def test_training_goes_on_after_an_evaluation_that_only_looked_set_to_end_the_run():
+    """Its episodes pay t at step t, and end at 300 of the 400 steps that the forecast counts on."""
+    evaluation = {"episodes": 1, "every": 400, "max_steps": 400}
+    with local_ray(Hardware(cpus=2, gpus=0)):
+        run = planfleet.train(
+            algorithm="fake",
+            task="tests.envs:Counting",
+            steps=3000,
+            warmup_steps=100,
+            updates_per_step=0.1,
+            env={"kwargs": {"delay": 0.004}},
+            eval=evaluation | {"kwargs": {"lengths": [300], "delay": 0.01}},
+            stop_at_return=300 * 301 / 2 + 1,
+        )
+    assert (run.summary["reason"], run.summary["updates"]) == ("steps", 300)
+
+
+def test_only_the_roles_that_run_networks_load_torch():
+    """The driver and replay never do, and an actor not for its random steps."""
+    code = """
+import sys
+from planfleet.common import gpus
+from planfleet.deploy import launch
+from planfleet.deploy.supervisor import Supervisor
+from planfleet.deploy.settings.sources import from_command_line
+
+def run(self):
+    for worker in self._crew.fleet._workers():
+        print("torch:", worker.role, worker.get("__ray_call__", lambda _: "torch" in sys.modules))
+    return plain(self)
+
+plain, Supervisor.run = Supervisor.run, run
+words = "task=tests.envs:Counting env.kwargs.delay=0.05 steps=40 warmup_steps=40 eval.episodes=0"
+words += " learner.device=cpu preset=tiny compile=false"
+launch.launch(from_command_line(words.split()))
+print("torch: driver", "torch" in sys.modules and not gpus.has_nvidia_driver())
+"""
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    found = [line[7:] for line in output.splitlines() if line.startswith("torch: ")]
+    assert found == ["learner True", "replay server False", "actor 0 False", "driver False"]
