@@ -1,6 +1,6 @@
 # One image for the head and the workers. From the repository's root:
 #   docker build -f deploy/cluster/Dockerfile -t planfleet .
-# On Linux, PyPI's torch brings CUDA's libraries, so the host needs only its NVIDIA driver.
+# On Linux, PyPI's torch brings CUDA's libraries, so the host needs only NVIDIA driver 580 or later.
 FROM python:3.11-slim-bookworm
 
 # g++ compiles the networks, the GL libraries are for rendering, wget for KubeRay's health probes,
