@@ -6,21 +6,27 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
-import torch
-
+from planfleet.common import gpus
+from planfleet.common.loading import without_collecting
 from planfleet.common.machine import cpu_count
 from planfleet.common.protocols import Compute, Setup
 from planfleet.common.reports import log
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def tune_process(threads: int) -> None:
-    torch.set_num_threads(min(threads, cpu_count()))
+def tune_process(threads: int | None) -> None:
+    """`threads` are torch's. A process that has no use for torch gives None, and never loads it."""
+    if threads is not None:
+        import torch
+
+        torch.set_num_threads(min(threads, cpu_count()))
     # glibc hands large freed blocks back to the system, and then pays a page fault for every 4 kB
     # of the next tensor. Networks free and take the same blocks thousands of times a second.
     with contextlib.suppress(OSError, AttributeError, TypeError):
@@ -30,10 +36,7 @@ def tune_process(threads: int) -> None:
 
 
 def choose_compute(setup: Setup) -> Compute:
-    if setup.gpu and not torch.cuda.is_available():
-        log.warning("Ray assigned a GPU, but torch there cannot use CUDA. Running on the CPU.")
-    device = "cuda" if setup.gpu and torch.cuda.is_available() else "cpu"
-    return Compute(device, setup.compile, setup.precision)
+    return Compute(gpus.working_device() if setup.gpu else "cpu", setup.compile, setup.precision)
 
 
 class _Notices(logging.Handler):
@@ -57,16 +60,20 @@ class RemoteRole(ABC, Generic[R]):
         self._notices = _Notices()
         log.addHandler(self._notices)
         log.propagate = False
-        tune_process(setup.threads)
+        self._setup = setup
         if setup.niceness:
             os.nice(setup.niceness)
-        self.compute = choose_compute(setup)
 
     def work(self, seconds: float) -> tuple[R | None, list[str]]:
         """Works for about this long. Returns a report, and any notices for the user."""
         report = self._work(time.monotonic() + seconds)
         notices, self._notices.messages = self._notices.messages, []
         return report, notices
+
+    def _build(self, make: Callable[[Compute], T], with_torch: bool = True) -> T:
+        with without_collecting():
+            tune_process(self._setup.threads if with_torch else None)
+            return make(choose_compute(self._setup))
 
     @abstractmethod
     def _work(self, deadline: float) -> R | None: ...

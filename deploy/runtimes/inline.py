@@ -86,7 +86,9 @@ class InlineFleet:
         make = self._blueprint.actor(number, incarnation)
         try:
             with _blame(actor_name(number)):
-                self._actors[number] = make(choose_compute(self._blueprint.placement.actor.setup))
+                actor = make(choose_compute(self._blueprint.placement.actor.setup))
+                actor.build_policy()
+            self._actors[number] = actor
         except RoleFailure as failure:
             self._events.append(failure)
 
@@ -94,10 +96,12 @@ class InlineFleet:
         self._let_go(self._actors[number])
 
     def hire_evaluator(self) -> None:
+        if self._evaluator is not None:
+            return
         make, seat = self._blueprint.evaluator(), self._blueprint.placement.evaluator
         try:
             with _blame(EVALUATOR):
-                self._evaluator = self._evaluator or make(choose_compute(seat.setup))
+                self._evaluator = make(choose_compute(seat.setup))
         except RoleFailure as failure:
             self._events.append(failure)
 
@@ -185,7 +189,7 @@ class InlineFleet:
         weights = None if random else self.weights()
         try:
             with _blame(actor_name(actor.number)), self._learner.waiting.running():
-                if weights is not None and actor.controller.version != weights.version:
+                if weights is not None and actor.version != weights.version:
                     actor.controller.load(weights)
                 actor.step(random)
         except RoleFailure as failure:
