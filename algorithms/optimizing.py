@@ -66,6 +66,7 @@ class ClippedAdam:
             grad_scale=excess,
             found_inf=skip,
         )
+        torch.autograd.graph.increment_version(parameters)  # The kernel does not.
 
     def state(self) -> Tensors:
         """By `parameter/moment`. A parameter that has had no gradient yet has no entries."""

@@ -34,7 +34,7 @@ class Compute:
     precision: Precision = "float32"
     """What its matrix products may be rounded to."""
     up_front: bool = False
-    """A step is captured within its very first call, so that an episode does not stall."""
+    """A step is captured within its first call, so that an episode does not stall."""
 
     @classmethod
     def at_once(cls, device: str, precision: Precision = "float32") -> Compute:

@@ -5,27 +5,24 @@ A captured function is plain torch that keeps these rules:
 - It takes tensors and floats, whose values may change from call to call. Any other argument, and
   each shape, selects a capture of its own. Tuples, lists and dictionaries may hold them.
 - All else that it reads is fixed, or is a tensor that only ever changes in place.
+- It leaves its arguments as they are, and returns tensors in such containers.
 - It reads no tensor's value on the host.
 
 One that breaks them runs as it is, and the run says so.
 """
 
-import contextlib
-import ctypes
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from planfleet.algorithms.acceleration import precision
-from planfleet.algorithms.acceleration.comparison import Trial
-from planfleet.algorithms.acceleration.cuda_graph import CudaGraph, side_stream
-from planfleet.algorithms.acceleration.recording import Recording, Uncapturable, record
+from planfleet.algorithms.acceleration.proving import Capture
+from planfleet.algorithms.acceleration.recording import Uncapturable
 from planfleet.algorithms.acceleration.tape.build import BuildError
-from planfleet.algorithms.acceleration.tape.tape import Tape
-from planfleet.algorithms.acceleration.trees import mapped, signature
+from planfleet.algorithms.acceleration.trees import leaves, signature
 from planfleet.common import pauses
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Compute, Tensors
@@ -35,15 +32,13 @@ R = TypeVar("R")
 
 HOT_CALLS = 50
 """With `compile=auto`, a tape waits for this many calls, since it takes seconds to build."""
-_AGREEMENTS, _MOST_TRIALS = 2, 6
-_COARSE = ("bfloat16", "int8")
-"""These make far more of a last bit than any tolerance allows, so only the calls are compared."""
 _MOST_CAPTURES = 8
 """Of one function. Each keeps its memory."""
+_MOST_SIGNATURES = 64
 
 
 def captured_policy(act: Callable[..., R], compute: Compute) -> Callable[..., R]:
-    """For a function that changes no state. It runs without gradients."""
+    """For a function that changes no state, and whose results need no gradient."""
     precision.check(compute)
     return _captured(act, compute, "Acting", plain_calls=0)
 
@@ -82,34 +77,48 @@ class Captured(Generic[R]):
         self, function: Callable[..., R], compute: Compute, name: str, plain_calls: int
     ) -> None:
         self._function, self._compute, self._name = function, compute, name
-        waits = compute.compile == "auto" and (compute.device == "cpu" or compute.up_front)
+        waits = compute.compile == "auto" and compute.device == "cpu" and not compute.up_front
         self._plain_calls = HOT_CALLS if waits else plain_calls
         self._calls = Counter[Hashable]()
-        self._captures: dict[Hashable, _Capture[R]] = {}
+        self._captures: dict[Hashable, Capture[R]] = {}
         self._given_up = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes captures of its own."""
+        return vars(self) | {"_calls": Counter(), "_captures": {}}
 
     def __call__(self, *args: Any) -> R:
         if self._given_up:
             return self._function(*args)
+        if torch.is_inference_mode_enabled():  # Its tensors would be of no use outside it.
+            with torch.inference_mode(False):
+                return self(*args)
         values: list[Any] = []
         key = signature(args, values)
-        if (capture := self._captures.get(key)) is None:
-            self._calls[key] += 1
-            is_first = self._compute.up_front and not self._captures
-            is_hot = is_first or self._calls[key] > self._plain_calls
-            if not is_hot or len(self._captures) == _MOST_CAPTURES:
-                return self._function(*args)
-            capture = self._captures[key] = _Capture(self._function, args, self._compute)
-        capture.load(values)
+        if (capture := self._captures.get(key) or self._begin(key, args)) is None:
+            return self._function(*args)
+        if capture.is_stale():
+            self._give_up(Uncapturable("a tensor that it uses has moved to other memory"))
+            return self._function(*args)
         if capture.is_proven:
-            return capture.replay()
+            return capture.replay(values)
         with pauses.announced():
-            result = capture.try_out()
+            result = capture.try_out(values)
             while self._compute.up_front and not (capture.is_proven or capture.failure):
-                capture.try_out()
+                capture.try_out(values)
         if capture.failure is not None:
             self._give_up(capture.failure)
         return result
+
+    def _begin(self, key: Hashable, args: tuple[Any, ...]) -> Capture[R] | None:
+        self._calls[key] += 1
+        if len(self._calls) > _MOST_SIGNATURES:
+            self._give_up(Uncapturable("its shapes, or arguments such as an int, keep changing"))
+        elif any(tensor.requires_grad for tensor in leaves(Tensor, args)):
+            self._give_up(Uncapturable("one of its arguments requires a gradient"))
+        elif self._calls[key] > self._plain_calls and len(self._captures) < _MOST_CAPTURES:
+            self._captures[key] = Capture(self._function, args, self._compute)
+        return self._captures.get(key)
 
     def _give_up(self, failure: Exception) -> None:
         self._given_up = True
@@ -120,97 +129,3 @@ class Captured(Generic[R]):
             raise InputError(f"compile=true, but compiling failed: {failure}")
         else:
             log.warning("Compiling failed, so networks run uncompiled: %s", failure)
-
-
-class _Replayable(Protocol):
-    result: Any
-
-    def replay(self) -> None: ...
-
-    def release(self) -> None: ...
-
-
-class _Capture(Generic[R]):
-    """For one signature. Until it is proven, each call is a plain one that it is compared with."""
-
-    _replayable: _Replayable
-
-    def __init__(self, function: Callable[..., R], args: Sequence[Any], compute: Compute) -> None:
-        self._compute, self._inputs = compute, list[Tensor]()
-        own = mapped((Tensor, float), self._new_input, args)
-        self._plain = lambda: function(*own)
-        self._recording: Recording | None = None
-        self._agreements = self._trials = 0
-        self.is_proven = False
-        self.failure: Exception | None = None
-
-    def load(self, values: Sequence[Tensor | float]) -> None:
-        places, tensors = [], []
-        for place, value in zip(self._inputs, values, strict=True):
-            if isinstance(value, float):
-                place.fill_(value)
-            else:
-                places.append(place)
-                tensors.append(value)
-        if places:
-            torch._foreach_copy_(places, tensors)
-
-    def replay(self) -> R:
-        self._replayable.replay()
-        return mapped(Tensor, Tensor.clone, self._replayable.result)
-
-    def try_out(self) -> R:
-        """Returns the plain call's result."""
-        device, first, trial = self._compute.device, self._recording, None
-        if first is not None:
-            with self._noting_failure():
-                trial = Trial(self.replay, first)
-                self._replayable.release()
-        _trim_heap()
-        with contextlib.nullcontext() if device == "cpu" else side_stream(device):
-            result, recording, obstacle = record(self._plain, self._inputs, device)
-        result = mapped(Tensor, Tensor.clone, result)  # It may be a view of an input.
-        _trim_heap()
-        with self._noting_failure():
-            if obstacle:
-                raise Uncapturable(obstacle)
-            if first is None:
-                self._replayable = (
-                    Tape(recording)
-                    if device == "cpu"
-                    else CudaGraph(self._plain, recording, device)
-                )
-                self._recording = recording
-            elif name := first.difference(recording):
-                raise Uncapturable(f"its calls differ in more than their inputs, first in {name}")
-            elif trial is not None:
-                self._count(self._compute.precision in _COARSE or trial.agrees(result))
-        return result
-
-    def _count(self, agrees: bool) -> None:
-        self._trials += 1
-        self._agreements += agrees
-        self.is_proven = self._agreements == _AGREEMENTS
-        if self._trials == _MOST_TRIALS and not self.is_proven:
-            raise Uncapturable("a replay gives other numbers than the plain code")
-
-    @contextlib.contextmanager
-    def _noting_failure(self) -> Any:
-        """The function's own errors come from the plain call, and never pass through here."""
-        try:
-            yield
-        except Exception as error:
-            self.failure = self.failure or error
-
-    def _new_input(self, value: Tensor | float) -> Tensor:
-        shape, dtype = (
-            ((), torch.float32) if isinstance(value, float) else (value.shape, value.dtype)
-        )
-        self._inputs.append(torch.empty(shape, dtype=dtype, device=self._compute.device))
-        return self._inputs[-1]
-
-
-def _trim_heap() -> None:
-    """glibc would keep what a plain call has freed, beside the replay's own memory."""
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)

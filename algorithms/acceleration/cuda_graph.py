@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from planfleet.algorithms.acceleration.recording import Recording
+from planfleet.algorithms.acceleration.recording import ONE_THREAD, Recording
 
 
 class CudaGraph:
@@ -21,7 +21,9 @@ class CudaGraph:
         # Other threads may be copying the next batches.
         options: dict[str, Any] = {"capture_error_mode": "thread_local"}
         with (
+            ONE_THREAD,
             torch.cuda.device(device),
+            torch.cuda.stream(torch.cuda.current_stream()),  # Restored also if the capture fails.
             torch.cuda.graph(self._graph, stream=_side(device), **options),
         ):
             self.result = function()
@@ -37,10 +39,10 @@ class CudaGraph:
 def side_stream(device: str) -> Iterator[None]:
     """For the call before a capture, in which torch's libraries set themselves up."""
     main, side = torch.cuda.current_stream(device), _side(device)
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
+    with ONE_THREAD, torch.cuda.stream(side):
+        side.wait_stream(main)
         yield
-    side.synchronize()
+        side.synchronize()
 
 
 @functools.cache

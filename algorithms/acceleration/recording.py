@@ -19,7 +19,7 @@ from planfleet.algorithms.acceleration.views import View
 R = TypeVar("R")
 
 aten = torch.ops.aten
-_ONE_THREAD = threading.RLock()
+ONE_THREAD = threading.RLock()
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _active = ContextVar["_Recorder | None"]("recorder", default=None)
 
@@ -67,6 +67,8 @@ class Recording:
     """Of each buffer."""
     lasting: dict[int, Tensor] = field(default_factory=dict)
     """A tensor in each buffer that the call did not make itself."""
+    places: dict[int, tuple[UntypedStorage, int]] = field(default_factory=dict)
+    """Where each of those was when the call met it: its storage, and its own address."""
     literals: dict[int, bytes] = field(default_factory=dict)
     """The contents of those among them that come from `torch.tensor`."""
     generators: dict[int, torch.Generator] = field(default_factory=dict)
@@ -81,6 +83,11 @@ class Recording:
     def tensor(self, view: View) -> Tensor:
         return view.on(self.lasting[view.buffer].untyped_storage())
 
+    def has_moved(self) -> bool:
+        """As by `tensor.data = ...`, `to` or `share_memory`."""
+        pairs = zip(self.lasting.values(), self.places.values(), strict=True)
+        return any(tensor.data_ptr() != place[1] for tensor, place in pairs)
+
     def difference(self, other: "Recording") -> str | None:
         """The first operation that is not the same in both, with the same constants and memory."""
         for ours, theirs in zip(self.calls, other.calls, strict=False):
@@ -91,7 +98,7 @@ class Recording:
 
     def _described(self, call: Call) -> tuple[Any, ...]:
         lasting = [view.buffer for view in call.reads if view.buffer in self.lasting]
-        places = [self.literals.get(n) or self.lasting[n].data_ptr() for n in lasting]
+        places = [self.literals.get(n) or self.places[n][1] for n in lasting]
         given = mapped(torch.Generator, _identity, (call.args, call.kwargs))
         return call.function, mapped(float, repr, given), places  # NaN equals itself as text.
 
@@ -105,7 +112,7 @@ def record(
     function: Callable[[], R], inputs: Sequence[Tensor], device: str
 ) -> tuple[R, Recording, str | None]:
     """Makes the call as usual. Also returns why it could not be replayed, if so."""
-    recorder = _Recorder(inputs, torch.device(device).type)
+    recorder = _Recorder(inputs, torch.device(device))
     token = _active.set(recorder)
     try:
         with recorder, _HostReads(recorder):
@@ -113,6 +120,9 @@ def record(
     finally:
         _active.reset(token)
     recorder.recording.result = mapped(Tensor, recorder.view, result)
+    for leaf in leaves(object, result):
+        if not isinstance(leaf, Tensor | str | float | int | None):
+            recorder.refuse(f"it returns a {type(leaf).__name__}")
     return result, recorder.recording, recorder.obstacle
 
 
@@ -135,20 +145,20 @@ class Mode(TorchDispatchMode):
         return False  # Or torch would import it, which takes seconds.
 
     def __enter__(self) -> Any:
-        _ONE_THREAD.acquire()
+        ONE_THREAD.acquire()
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
         super().__exit__(*error)
-        _ONE_THREAD.release()
+        ONE_THREAD.release()
 
 
 class _Recorder(Mode):
     """It keeps no intermediate tensor alive, so recording takes no more memory than the call."""
 
-    def __init__(self, inputs: Sequence[Tensor], device_type: str) -> None:
+    def __init__(self, inputs: Sequence[Tensor], device: torch.device) -> None:
         super().__init__()
-        self.recording, self._device_type = Recording(len(inputs)), device_type
+        self.recording, self._device = Recording(len(inputs)), device
         self.obstacle: str | None = None
         self._buffers = WeakKeyDictionary[UntypedStorage, int]()
         self._muted = False
@@ -165,6 +175,7 @@ class _Recorder(Mode):
             self._buffers[storage] = len(nbytes)
             if not new:
                 self.recording.lasting[len(nbytes)] = tensor
+                self.recording.places[len(nbytes)] = storage, tensor.data_ptr()
             nbytes.append(0)
         buffer = self._buffers[storage]
         nbytes[buffer] = storage.nbytes()
@@ -197,13 +208,26 @@ class _Recorder(Mode):
             named = call.arguments()
             changed = [named[each.name] for each in op._schema.arguments if each.is_write]
             call = call._replace(writes=(*call.writes, *leaves(View, changed)))
+        if call.name.endswith("batch_norm") and (named := call.arguments()).get("training"):
+            statistics = (
+                named.get("running_mean"),
+                named.get("running_var"),
+            )  # Left out of its schema.
+            call = call._replace(writes=(*call.writes, *leaves(View, statistics)))
         if call.writes and call.name not in _ALLOCATIONS:
             self.recording.calls.append(call)
         if call.is_random:
-            default = torch.default_generator
-            for generator in leaves(torch.Generator, given) or [default]:
+            for generator in leaves(torch.Generator, given) or [self._default_generator()]:
                 self.recording.generators[_identity(generator)] = generator
         return result
+
+    def _default_generator(self) -> torch.Generator:
+        if self._device.type != "cuda":
+            return torch.default_generator
+        index = self._device.index
+        return torch.cuda.default_generators[
+            torch.cuda.current_device() if index is None else index
+        ]
 
     def _note_literal(self, tensor: Tensor) -> Tensor:
         """The function may go on to change it, so each replay starts from a copy."""
@@ -223,7 +247,7 @@ class _Recorder(Mode):
             reads = Tag.data_dependent_output in op.tags or Tag.dynamic_output_shape in op.tags
         if reads:
             self.refuse(f"it reads a tensor's values on the host, in {op}")
-        if any(own.device.type != self._device_type and own.dim() for own in tensors):
+        if any(own.device.type != self._device.type and own.dim() for own in tensors):
             self.refuse(f"it uses a tensor on another device, in {op}")
 
 

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import numpy as np
 from torch import Tensor
 
 T = TypeVar("T")
+
+FLOATS = (float, np.floating)
 
 
 def leaves(kind: type[T], tree: Any) -> list[T]:
@@ -36,7 +39,7 @@ def signature(tree: Any, values: list[Any]) -> Hashable:
         return *tree, *[signature(branch, values) for branch in tree.values()]
     if isinstance(tree, (tuple, list)):
         return tuple([signature(branch, values) for branch in tree])
-    if isinstance(tree, float):
+    if isinstance(tree, FLOATS):
         values.append(tree)
         return float
     return tree

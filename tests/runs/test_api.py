@@ -71,6 +71,14 @@ def test_an_agent_acts_the_same_when_pickled_and_under_the_callers_autocast(run)
     assert found == agent.act([0.5])
 
 
+def test_an_agent_that_has_acted_in_inference_mode_goes_on_outside_it_and_can_be_pickled(run):
+    agent, obs = planfleet.load(run.dir), np.array([0.5])
+    with torch.inference_mode():
+        agent.act(obs)
+    copy = pickle.loads(pickle.dumps(agent))
+    np.testing.assert_allclose(copy.act(obs), agent.act(obs), atol=1e-3)
+
+
 def test_an_agent_repeats_under_its_seed():
     folder = train(task="Pendulum-v1", steps=8, **{"eval.episodes": 0}).dir
     agents = [planfleet.load(folder / "policy.safetensors", seed=seed) for seed in (1, 1, 2)]

@@ -32,6 +32,7 @@ class Tape:
         self._lasting, self._threads = recording.lasting, torch.get_num_threads()
         weights = {} if recording.state else _weights(recording)
         self._watched, self._versions = list(weights.values()), [-1]
+        self._changed = [recording.lasting[view.buffer] for view in recording.state]
         results = {view.buffer for view in leaves(View, recording.result)}
         needed, constant = {*results, *recording.lasting}, {*weights, *recording.literals}
 
@@ -60,6 +61,8 @@ class Tape:
             self._versions = versions
         for call in self._calls:
             call()
+        if self._changed:  # Another tape may have packed them.
+            torch.autograd.graph.increment_version(self._changed)
 
     def release(self) -> None:
         """Gives its memory back until the next replay. `result` is lost."""

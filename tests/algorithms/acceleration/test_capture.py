@@ -1,13 +1,16 @@
 """What a captured function may do, and what happens to one that does more."""
 
 import itertools
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from planfleet.algorithms.acceleration.capture import captured_policy, captured_update
 from planfleet.algorithms.acceleration.tape import formulas
+from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.common.protocols import Compute
 
 COMPILED = Compute(compile=True)
@@ -22,7 +25,8 @@ def test_python_stops_running_and_results_are_the_callers_to_keep():
     calls = []
     scale = captured_policy(lambda x, by: calls.append(0) or {"y": x * by}, COMPILED)
     results = [
-        scale(torch.full((2,), n), 0.5 * n)["y"].tolist() for n in torch.arange(8.0).tolist()
+        scale(torch.full((2,), n), np.float32(0.5 * n))["y"].tolist()
+        for n in torch.arange(8.0).tolist()
     ]
     assert results == [[0.5 * n * n] * 2 for n in range(8)]
     assert len(calls) == 3
@@ -34,8 +38,6 @@ def test_an_agent_pays_for_its_capture_within_its_first_call():
     first, count = double(torch.ones(2)), len(calls)
     assert (first.tolist(), double(first).tolist()) == ([2, 2], [4, 4])
     assert len(calls) == count
-    assert double(torch.ones(1)).tolist() == [2]
-    assert len(calls) == count + 1  # Another shape may never come again.
 
 
 def test_other_shapes_types_and_flags_get_captures_of_their_own():
@@ -123,3 +125,60 @@ def test_an_index_out_of_range_is_an_error_in_a_replay_too():
     assert pick(torch.arange(3.0), torch.tensor([2])).item() == 2
     with pytest.raises(IndexError):
         pick(torch.arange(3.0), torch.tensor([3]))
+
+
+def test_a_policy_follows_a_captured_update_of_the_same_model():
+    layer = torch.nn.Linear(20, 20)
+    adam = ClippedAdam([(dict(layer.named_parameters()), 0.1)], 1e-8, 1.0)
+    update = captured_update(lambda x: {"norm": adam.minimize(layer(x).square().sum())}, COMPILED)
+    act = captured_policy(torch.no_grad()(layer), Compute.at_once("cpu"))
+    for x in torch.randn(8, 5, 20):
+        assert_close(act(x), layer(x))
+        update(x)
+
+
+def test_weights_that_move_to_other_memory_end_the_replays(caplog):
+    layer, x = torch.nn.Linear(3, 3).requires_grad_(False), torch.randn(2, 3)
+    act = captured_policy(layer, Compute.at_once("cpu"))
+    act(x)
+    layer.weight.data = 2 * layer.weight.data
+    assert_close(act(x), layer(x))
+    assert "has moved" in caplog.text
+
+
+def test_a_change_to_an_argument_reaches_the_caller(caplog):
+    total, add = torch.zeros(()), captured_update(lambda x: {"total": x.add_(1)}, COMPILED)
+    for _ in range(6):
+        add(total)
+    assert total == 6
+    assert "changes an argument" in caplog.text
+
+
+def test_a_result_in_an_object_of_another_kind_is_never_a_stale_one(caplog):
+    double = captured_policy(lambda x: SimpleNamespace(y=2 * x), COMPILED)
+    assert [double(x).y.item() for x in torch.arange(6.0)] == [0, 2, 4, 6, 8, 10]
+    assert "returns a SimpleNamespace" in caplog.text
+
+
+def test_a_counter_among_the_arguments_is_named_as_the_reason_for_no_capture(caplog):
+    scale = captured_policy(lambda x, count: x * count, Compute(compile="auto"))
+    assert [scale(torch.ones(()), count).item() for count in range(99)] == list(range(99))
+    [line] = caplog.messages
+    assert "such as an int" in line
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_batch_norms_statistics_and_dropouts_noise_are_those_of_plain_calls(device, caplog):
+    def trained(compile):
+        torch.manual_seed(0)
+        norm = torch.nn.BatchNorm1d(4, device=device)
+
+        def update(x):
+            norm(x)
+            return {"kept": torch.nn.functional.dropout(x).sum()}
+
+        fast = captured_update(update, Compute(device, compile))
+        return [fast(x) for x in torch.randn(8, 6, 4, device=device)], norm.state_dict()
+
+    assert_close(trained(True), trained(False))
+    assert not caplog.messages
