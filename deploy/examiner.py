@@ -39,7 +39,7 @@ class Examiner:
         return self._candidate is not None
 
     def begin_if_due(self) -> None:
-        """Training never waits: if the evaluator is busy, it takes the newest weights when free."""
+        """If the evaluator is busy, training goes on, and it takes the newest weights when free."""
         config, steps = self._config, self._recorder.clock
         if config.eval.episodes and not self.busy and self.winner is None:
             warmup = 0 if config.data.offline else config.warmup_steps

@@ -67,6 +67,7 @@ def test_roles_are_killed_in_turn_and_the_run_goes_on_soundly(train, capsys):
         os.kill(role(found, name)["pid"], signal.SIGKILL)
 
     def steer():
+        until(lambda s: s["updates"] and role(s, "evaluator")["pid"])
         found = until(lambda s: s["checkpoint_steps"] and s["actors"] == 2)
         other = role(found, "actor 1")["pid"]
         kill("actor 0", found)
