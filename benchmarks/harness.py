@@ -1,6 +1,8 @@
 """What the benchmarks share: their arguments, their output, and runs in processes of their own."""
 
 import argparse
+import compileall
+import contextlib
 import itertools
 import json
 import os
@@ -10,8 +12,9 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,8 @@ from planfleet.deploy.hardware import local_hardware
 from planfleet.deploy.store.run_folder import read_summary
 
 Summary = dict[str, Any]
+RELEASE = "8e97f4e"
+"""The first release, which is the baseline for speed."""
 _SETTLING_SECONDS = 3.0
 
 
@@ -43,13 +48,23 @@ def _new_folder(text: str) -> Path:
     return Path(text).absolute()
 
 
+@contextlib.contextmanager
+def checked_out(commit: str) -> Iterator[dict[str, str]]:
+    """Gives the environment variables with which a process imports that commit's planfleet."""
+    here = Path(__file__).parent
+    with tempfile.TemporaryDirectory() as folder:
+        files = subprocess.check_output(["git", "archive", commit], cwd=here.parent)
+        subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
+        compileall.compile_dir(folder, quiet=2)  # As this checkout is, after its first use.
+        yield {"PYTHONPATH": os.pathsep.join([f"{folder}/src", str(here)])}
+
+
 def show(results: dict[str, Any], lines: list[str], as_json: bool) -> None:
-    hardware = _hardware()
-    text = "\n".join([*lines, f"on {hardware}"])
-    print(json.dumps(results | {"hardware": hardware}) if as_json else text)
+    text = "\n".join([*lines, f"on {hardware()}"])
+    print(json.dumps(results | {"hardware": hardware()}) if as_json else text)
 
 
-def _hardware() -> str:
+def hardware() -> str:
     import torch
 
     info = Path("/proc/cpuinfo")
