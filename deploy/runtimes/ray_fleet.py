@@ -28,7 +28,13 @@ from planfleet.deploy.runtimes.fleet import (
     actor_name,
     titled,
 )
-from planfleet.deploy.runtimes.ray_worker import LONG_SECONDS, POLL_SECONDS, LostContact, Worker
+from planfleet.deploy.runtimes.ray_worker import (
+    LONG_SECONDS,
+    POLL_SECONDS,
+    WORK_SECONDS,
+    LostContact,
+    Worker,
+)
 from planfleet.deploy.signals import StopRequest
 from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.learner.remote import RemoteLearner
@@ -241,7 +247,7 @@ class RayFleet:
             elif worker.phase == "leaving":
                 worker.ask("halt")
             elif not self._halted and (worker is self._learner or not self._making_way):
-                worker.ask("work", _LEARNING_SECONDS if worker is self._learner else POLL_SECONDS)
+                worker.ask("work", _LEARNING_SECONDS if worker is self._learner else WORK_SECONDS)
 
     def _hear(self, worker: Worker) -> list[Event]:
         result = worker.answer()
@@ -262,7 +268,7 @@ class RayFleet:
             if self._exam is not None:
                 return []  # It has been given another.
         if isinstance(report, Forecast):
-            worker.ask("work", POLL_SECONDS)
+            worker.ask("work", WORK_SECONDS)
             return []
         return [report]
 

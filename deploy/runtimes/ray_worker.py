@@ -18,6 +18,8 @@ from planfleet.deploy.signals import StopRequest
 LONG_SECONDS = 900.0
 """For a role to start, or to compile."""
 POLL_SECONDS = 0.25
+WORK_SECONDS = 0.5
+"""Of a call to an actor or the evaluator. Each costs both sides milliseconds of CPU."""
 _STOPPING_SECONDS = 30.0
 """After a signal, which may have ended Ray too, a call gets no longer than this."""
 _SLOW_PLACING_SECONDS = 30.0
@@ -107,7 +109,7 @@ class Worker:
         self._find()
         if self.phase != "waiting":
             limit = max(LONG_SECONDS, self.patience) if self.method == "start" else self.patience
-            self.check_silence(self.asked_at + POLL_SECONDS, limit)
+            self.check_silence(self.asked_at + WORK_SECONDS, limit)
         elif self.seconds_unplaced > _SLOW_PLACING_SECONDS:
             needs = describe(self.seat.needs) if self.seat else ""
             log.warning(
