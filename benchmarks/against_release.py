@@ -3,7 +3,8 @@
     python benchmarks/against_release.py [--against 8e97f4e] [--cases tdmpc2/5m planet/small/images]
 
 Each side has a process of its own, and they take turns. Memory is the peak of that process. The
-earlier commit always works in float32, whatever `--precision` is.
+earlier commit always works in float32, whatever `--precision` is. Either side may use an idle
+core for a helper thread, which `taskset -c 0` prevents.
 """
 
 import json

@@ -8,6 +8,7 @@ Both sides use float32 on a CPU and TF32 on a GPU. Compiling the peer takes minu
 product.
 """
 
+import os
 import statistics
 import sys
 from collections.abc import Callable
@@ -118,6 +119,8 @@ def main() -> None:
     parser.add_argument("--forms", nargs="+", choices=["eager", "compiled", "graphs"])
     parser.add_argument("--no-peer", action="store_true")
     args = parser.parse_args()
+    if DEVICE == "cpu":  # Or our helper thread would have a core that the peer lacks.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
     tune_process(args.threads)
     torch.manual_seed(0)
     if _EXACT == "tf32":

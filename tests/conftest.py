@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from planfleet.algorithms.registry import ALGORITHMS
+from planfleet.common.protocols import Compute
 from tests.fakes import Fake
 
 ROOT = Path(__file__).parent.parent
@@ -41,3 +42,9 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def fake_algorithm(monkeypatch):
     monkeypatch.setitem(ALGORITHMS, "fake", Fake)
+
+
+@pytest.fixture
+def plain_agents(monkeypatch):
+    """For a test that loads many models, each of which would take seconds to capture."""
+    monkeypatch.setattr(Compute, "at_once", lambda device, *rest: Compute(device, False, *rest))

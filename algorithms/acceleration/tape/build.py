@@ -21,7 +21,7 @@ _HERE = Path(__file__).parent
 # No -ffast-math: a NaN must stay one, so that its update is skipped.
 _FLAGS = ["-std=c++17", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fPIC"]
 # On Linux it shares torch's threads. Elsewhere it would clash with them.
-_FOR_RUNTIME = ["-O2", *["-fopenmp"] * (sys.platform == "linux")]
+_FOR_RUNTIME = ["-O2", "-pthread", *["-fopenmp"] * (sys.platform == "linux")]
 # Kernels are vector code already, and -O2 would take twice as long. The second flag fuses
 # multiplications with additions.
 _FOR_KERNELS = ["-O1", "-fexpensive-optimizations"]

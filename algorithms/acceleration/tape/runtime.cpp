@@ -1,5 +1,8 @@
 // What every tape needs: the loop over its steps, and matrix products.
 
+#include <pthread.h>
+#include <sched.h>
+
 #include <cstdlib>
 
 #include "vectors.h"
@@ -160,9 +163,62 @@ struct WithoutDenormals {
 
 struct Step {
   void (*function)(const void* arguments, Size part, Size parts);
-  Size parts;
+  Size parts, offered;
   const void* arguments;
 };
+
+// A thread that takes the second half of an `offered` step, if it gets a core in time. OpenMP's
+// would spin, and be waited for, while another role has that core. This one sleeps.
+struct {
+  pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  pthread_cond_t wanted = PTHREAD_COND_INITIALIZER, done = PTHREAD_COND_INITIALIZER;
+  const Step *waiting = nullptr, *running = nullptr;
+} helper;
+
+// Waking a thread takes as long as half a product, so each gives way a few times before it sleeps.
+template <class Condition>
+void linger(Condition is_met) {
+  for (int turn = 0; turn < 1000 && !is_met(); ++turn) {
+    pthread_mutex_unlock(&helper.lock);
+    sched_yield();
+    pthread_mutex_lock(&helper.lock);
+  }
+}
+
+void* help(void*) {
+  [[maybe_unused]] WithoutDenormals here;
+  pthread_mutex_lock(&helper.lock);
+  while (true) {
+    while (!helper.waiting) pthread_cond_wait(&helper.wanted, &helper.lock);
+    const Step* step = helper.running = helper.waiting;
+    helper.waiting = nullptr;
+    pthread_mutex_unlock(&helper.lock);
+    step->function(step->arguments, 1, 2);
+    pthread_mutex_lock(&helper.lock);
+    helper.running = nullptr;
+    pthread_cond_broadcast(&helper.done);
+    linger([] { return helper.waiting; });
+  }
+}
+
+void run_with_helper(const Step* step) {
+  static pthread_t thread;
+  [[maybe_unused]] static const int failed = pthread_create(&thread, nullptr, help, nullptr);
+  pthread_mutex_lock(&helper.lock);
+  const bool is_offered = !helper.waiting;
+  if (is_offered) helper.waiting = step;
+  pthread_mutex_unlock(&helper.lock);
+  pthread_cond_signal(&helper.wanted);
+  step->function(step->arguments, 0, 2);
+
+  pthread_mutex_lock(&helper.lock);
+  const bool is_taken = is_offered && helper.waiting != step;
+  if (helper.waiting == step) helper.waiting = nullptr;
+  linger([step] { return helper.running != step; });
+  while (helper.running == step) pthread_cond_wait(&helper.done, &helper.lock);
+  pthread_mutex_unlock(&helper.lock);
+  if (!is_taken) step->function(step->arguments, 1, 2);
+}
 
 }  // namespace
 
@@ -200,7 +256,7 @@ void run(const Step* steps, Size count) {
   [[maybe_unused]] WithoutDenormals here;
   for (const Step* step = steps; step < steps + count; ++step) {
     if (step->parts == 1) {
-      step->function(step->arguments, 0, 1);
+      step->offered ? run_with_helper(step) : step->function(step->arguments, 0, 1);
       continue;
     }
 #pragma omp parallel for

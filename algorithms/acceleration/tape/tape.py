@@ -17,8 +17,11 @@ from planfleet.algorithms.acceleration.tape.program import VALUES_PER_THREAD, Pr
 from planfleet.algorithms.acceleration.tape.recomputing import recomputed
 from planfleet.algorithms.acceleration.trees import leaves, mapped
 from planfleet.algorithms.acceleration.views import View
+from planfleet.common.machine import cpu_count
 
 _MULTIPLICATIONS_PER_THREAD = 2**19
+_LEAST_OFFERED = 2**23
+"""Multiplications of a product for which a learner with one thread wakes a helper."""
 
 
 class Tape:
@@ -30,6 +33,7 @@ class Tape:
 
     def __init__(self, recording: Recording) -> None:
         self._lasting, self._threads = recording.lasting, torch.get_num_threads()
+        self._has_helper = bool(recording.state) and cpu_count() > 1
         weights = {} if recording.state else _weights(recording)
         self._watched, self._versions = list(weights.values()), [-1]
         self._changed = [recording.lasting[view.buffer] for view in recording.state]
@@ -92,22 +96,24 @@ class Tape:
         ]
         return partial(_call_into, partial(call.function, *args, **kwargs), places)
 
-    def _entry(self, step: Kernel | Product) -> tuple[int, int, list[int]]:
-        """Its function, its number of parts, and its arguments."""
+    def _entry(self, step: Kernel | Product) -> tuple[int, int, bool, list[int]]:
+        """A `Step` of `runtime.cpp`."""
         if isinstance(step, Kernel):
             code = self._codes[step]
             values = step.rows * max(statement.width for statement in step.statements)
             fixed = max(statement.node.partials for statement in step.statements)
             parts = fixed or self._parts(values // VALUES_PER_THREAD)
-            return self._kernels[code.body], parts, [step.rows, *map(self._address, code.pointers)]
+            arguments = [step.rows, *map(self._address, code.pointers)]
+            return self._kernels[code.body], parts, False, arguments
         (count, depth, width), height = step.b.shape, step.out.shape[1]
         arguments = [count, height, width, depth, step.packed is not None]
         for view in (step.a or step.b, step.packed or step.b, step.out):
             arguments += [self._address(view), *view.strides]
         if step.a is None:
-            return build.address("pack"), 1, arguments
+            return build.address("pack"), 1, False, arguments
         parts = self._parts(step.out.size * depth // _MULTIPLICATIONS_PER_THREAD)
-        return build.address("multiply"), parts, arguments
+        offered = self._has_helper and step.out.size * depth >= _LEAST_OFFERED
+        return build.address("multiply"), parts, offered, arguments
 
     def _parts(self, most: int) -> int:
         return min(max(most, 1), self._threads)
@@ -130,9 +136,9 @@ class _Native:
 
     def __init__(self, entries: Any) -> None:
         self._arguments, table = [], []
-        for function, parts, arguments in entries:
+        for *fields, arguments in entries:
             self._arguments.append(own := (ctypes.c_int64 * len(arguments))(*arguments))
-            table += [function, parts, ctypes.addressof(own)]
+            table += [*fields, ctypes.addressof(own)]
         self._steps = (ctypes.c_int64 * len(table))(*table), ctypes.c_int64(len(self._arguments))
         self._run = build.runtime().run
 

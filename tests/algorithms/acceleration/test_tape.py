@@ -103,6 +103,17 @@ def test_products_of_any_size_and_layout(threads):
     assert_replays(function, torch.randn(2, 320, 320), torch.randn(2, 600, 600), atol=1e-4, rtol=0)
 
 
+def test_an_updates_large_product_is_the_same_whichever_thread_takes_its_second_half():
+    a, b, kept = torch.randn(255, 256), torch.randn(256, 256), torch.zeros(255, 256)
+    tape, found = Tape(record(lambda: kept.copy_(a @ b), [], "cpu")[1]), []
+    for sign in (-1, 1) * 20:
+        a.neg_()
+        tape.replay()
+        found.append(sign * kept)
+    assert_close(found[0], a @ b, atol=1e-4, rtol=0)
+    assert all(torch.equal(each, found[0]) for each in found)
+
+
 def test_a_number_that_is_not_finite_spoils_its_own_row_and_no_other():
     def function(x, weight):
         h = functional.mish(functional.layer_norm(x @ weight, [24]))
