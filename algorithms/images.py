@@ -55,9 +55,8 @@ def shift(stacks: Tensor, part: ObsSpec, moves: Tensor, most: int) -> Tensor:
         margin.unflatten(-1, (most, depth)).copy_(end[..., None, :])
     lines = torch.arange(planes.shape[:-1].numel(), device=stacks.device).view(planes.shape[:-1])
     y = lines % height
-    starts = (lines - y + (y + down).clamp(0, height - 1)) * padded.shape[-1] + (
-        most + right
-    ) * depth
+    sources = lines - y + (y + down).clamp(0, height - 1)
+    starts = sources * padded.shape[-1] + (most + right) * depth
     stretches = padded.flatten().unfold(0, width * depth, 1)
     return stretches.index_select(0, starts.flatten()).view(stacks.shape)
 

@@ -34,11 +34,11 @@ def check(compute: Compute) -> None:
     has_onednn = torch.backends.mkldnn.is_available()
     if compute.precision == "int8" and not has_onednn:
         raise InputError("actors.precision=int8 needs oneDNN, which this build of torch lacks.")
-    if compute.precision == "bfloat16" and compute.device == "cpu" and not has_bfloat16_unit():
+    if compute.precision == "bfloat16" and compute.device == "cpu" and not _has_bfloat16_unit():
         log.warning("This CPU has no bfloat16 unit, so that is slower than float32.")
 
 
-def has_bfloat16_unit() -> bool:
+def _has_bfloat16_unit() -> bool:
     features = torch.cpu.get_capabilities()
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 

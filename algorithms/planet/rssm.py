@@ -22,10 +22,8 @@ class RSSM(nn.Module):
     def advance(self, h: Tensor, s: Tensor, action: Tensor) -> Tensor:
         """The next belief, by a GRU."""
         x = self.entry(torch.cat([s, action], -1)).relu()
-        of_input, of_belief = (
-            self.gates_of_input(x).chunk(3, -1),
-            self.gates_of_belief(h).chunk(3, -1),
-        )
+        of_input = self.gates_of_input(x).chunk(3, -1)
+        of_belief = self.gates_of_belief(h).chunk(3, -1)
         reset = (of_input[0] + of_belief[0]).sigmoid()
         update = (of_input[1] + of_belief[1]).sigmoid()
         candidate = (of_input[2] + reset * of_belief[2]).tanh()

@@ -99,9 +99,8 @@ class PPOUpdater(ActorCriticUpdater):
         count, size, device = batch.mask.shape[1], self._windows, batch.mask.device
         order = torch.randperm(count, generator=self._generator, device=device)
         places = torch.arange(max(round(count / size), 1) * size, device=device) % count
-        for numbers in order[places].split(
-            size * (_STEPS_AT_A_TIME // (size * len(batch.mask)) + 1)
-        ):
+        together = size * (_STEPS_AT_A_TIME // (size * len(batch.mask)) + 1)
+        for numbers in order[places].split(together):
             yield from windows.split(windows.select(batch, numbers), size)
 
 

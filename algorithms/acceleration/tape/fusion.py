@@ -4,7 +4,6 @@ Every map is seen as [rows, width]. It joins the last kernel that it depends on,
 rows, and takes from that kernel only what belongs to the same row.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -136,7 +135,7 @@ def _statement(node: Map, width: int) -> Statement:
         *rows, (size, step) = _merged(view)
         if size > width:
             rows.append((size // width, step * width))
-        step = 1 if math.prod(view.shape) == 1 else step
+        step = 1 if view.size == 1 else step
         return Access(view.buffer, view.dtype, view.offset, tuple(rows), step, width if step else 1)
 
     return Statement(node, width, access(node.out), tuple(map(access, node.inputs)))
