@@ -1,4 +1,4 @@
-"""Adam with gradient clipping, whose state is a flat set of tensors, and target networks.
+"""Adam with gradient clipping, whose state is a flat set of tensors, and what follows its step.
 
 It calls torch's fused kernel itself, since `torch.optim` takes over a second to load, and reads
 values on the host.
@@ -10,17 +10,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from planfleet.algorithms.networks.dense import Layers
+from planfleet.algorithms.networks.layers import MLP, Ensemble
 from planfleet.common.protocols import Tensors
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 
 
 class ClippedAdam:
-    """Adam with gradient clipping. It takes named parameters in groups, each with its rate."""
+    """Adam with gradient clipping. It takes named parameters in groups, each with its rate.
+
+    After `decay_after` steps, the rates fall with the square root of the steps. That needs no end.
+    """
 
     def __init__(
-        self, groups: Sequence[tuple[dict[str, nn.Parameter], float]], eps: float, max_norm: float
+        self,
+        groups: Sequence[tuple[dict[str, nn.Parameter], float]],
+        eps: float,
+        max_norm: float,
+        decay_after: int | None = None,
     ) -> None:
+        self._decay_after = decay_after
         self._groups, self._eps, self._max_norm = groups, eps, max_norm
         self._parameters = {name: p for group, _ in groups for name, p in group.items()}
         self._moments: dict[str, tuple[Tensor, ...]] = {}
@@ -45,13 +55,15 @@ class ClippedAdam:
         excess = ((norm + 1e-6) / self._max_norm).clamp(min=1)
         skip = (~(norm + loss).isfinite()).float()
         for group, lr in self._groups:
-            own = {name: grads[name] for name in group if name in grads}
-            self._step_group(own, lr * rate, excess, skip)
+            if own := {name: grads[name] for name in group if name in grads}:
+                self._step_group(own, lr * rate, excess, skip)
         return norm
 
     def _step_group(self, grads: Tensors, lr: Any, excess: Tensor, skip: Tensor) -> None:
         means, squares, steps = map(list, zip(*map(self._moments_of, grads), strict=True))
         torch._foreach_add_(steps, [1 - skip] * len(steps))
+        if self._decay_after:
+            lr = lr * (steps[0] / self._decay_after).clamp(min=1).rsqrt()
         parameters: list[Tensor] = [self._parameters[name] for name in grads]
         torch._fused_adam_(
             *(parameters, list(grads.values())),
@@ -95,3 +107,15 @@ class ClippedAdam:
 def soft_update(target: nn.Module, online: nn.Module, tau: float) -> None:
     """Moves the target's parameters that share of the way."""
     torch._foreach_lerp_([*target.parameters()], [*online.parameters()], tau)
+
+
+@torch.no_grad()
+def normalize_weights(model: nn.Module) -> None:
+    """Gives a length of 1 to each row of the weights that a norm follows.
+
+    The norm hides that length from the output. Left alone it grows, and steps matter ever less.
+    """
+    for module in model.modules():
+        if isinstance(module, MLP | Ensemble | Layers):
+            for weight in module.normed_weights():
+                weight.mul_((weight.square().sum(-1, keepdim=True) + 1e-12).rsqrt())

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from planfleet.algorithms.averaging import Average
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.common.protocols import Compute, Tensors
 from planfleet.common.tensors import copy_into, restore_generator, under
@@ -12,18 +13,30 @@ class SavedUpdater:
     """Gives an `Updater` all but `update`, once it has set `model` and `_saved`."""
 
     model: nn.Module
-    _saved: list[tuple[str, nn.Module | ClippedAdam | Tensor]]
+    _saved: list[tuple[str, nn.Module | ClippedAdam | Average | Tensor]]
     """What a checkpoint holds, by name. Optimisers of different parameters may share one."""
+    _optional: tuple[str, ...] = ()
+    """Tensors among them that older checkpoints lack, and which then keep their first values."""
+
+    _average: Average | None = None
 
     def __init__(self, compute: Compute, seed: int) -> None:
         self._device = compute.device
         self._generator = torch.Generator(compute.device).manual_seed(seed)
 
+    def _start_average(self, rate: float) -> Average:
+        """From now on, it is the average that acts. Each update must let it follow."""
+        self._average = Average(self.model, rate)
+        self._saved.append(("average", self._average))
+        return self._average
+
     def weights(self) -> Tensors:
-        return self.model.state_dict()
+        return self.model.state_dict() | (self._average.weights if self._average else {})
 
     def load_weights(self, weights: Tensors) -> None:
         copy_into(self.model.state_dict(), weights)
+        if self._average:
+            self._average.load_state({})
 
     def state(self) -> Tensors:
         state = {"generator": self._generator.get_state()}
@@ -31,7 +44,7 @@ class SavedUpdater:
             if isinstance(part, Tensor):
                 state[name] = part
             else:
-                own = part.state() if isinstance(part, ClippedAdam) else part.state_dict()
+                own = part.state_dict() if isinstance(part, nn.Module) else part.state()
                 state |= {f"{name}/{key}": tensor for key, tensor in own.items()}
         return state
 
@@ -39,8 +52,8 @@ class SavedUpdater:
         restore_generator(self._generator, state["generator"])
         for name, part in self._saved:
             if isinstance(part, Tensor):
-                part.copy_(state[name])
-            elif isinstance(part, ClippedAdam):
+                part.copy_(state.get(name, part) if name in self._optional else state[name])
+            elif isinstance(part, ClippedAdam | Average):
                 part.load_state(under(f"{name}/", state))
             else:
                 part.load_state_dict(under(f"{name}/", state))

@@ -1,6 +1,6 @@
 """One plan and one update, beside TorchRL's with the same sizes and threads.
 
-    python benchmarks/kernels.py [--presets 5m 1m small] [--envs 1 16] [--threads 1] [--no-peer]
+    python benchmarks/kernels.py [--presets 5m 1m] [--envs 1 16] [--threads 1] [--no-peer]
 
 Each ratio is against the fastest of the peer's forms: eager, compiled, and on a GPU as CUDA graphs.
 Both sides use float32 on a CPU and TF32 on a GPU. Compiling the peer takes minutes for each preset.
@@ -111,7 +111,7 @@ def describe(row: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--presets", nargs="+", default=["5m", "1m", "small"])
+    parser.add_argument("--presets", nargs="+", default=["5m", "1m"])
     parser.add_argument("--envs", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)

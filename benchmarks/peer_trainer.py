@@ -3,7 +3,7 @@
     python benchmarks/peer_trainer.py task=walker-walk stop_at_return=900 [compile=true]
 
 It steps the same environment, but only one: its planner takes a batch one environment at a time.
-It has nothing like `tdmpc2.policy_horizon` or `tdmpc2.saturation_weight`, and goes without them.
+It has no `tdmpc2.policy_horizon`, and none of the changes that planfleet's own presets make.
 """
 
 import json

@@ -98,7 +98,9 @@ class Normalizer:
         return scaled if own is None else own["mean"] + scaled * own["variance"].sqrt()
 
     def _scale(self, values: Tensor, own: Tensors) -> Tensor:
-        centred = values.double() - own["mean"]
+        """In place, since allocating a batch of wide observations costs more than scaling it."""
+        centred = values.to(torch.float64, copy=True).sub_(own["mean"])
         if not self._running:
-            return (centred / own["variance"].sqrt()).float()
-        return (centred / (own["variance"] + _LEAST_VARIANCE).sqrt()).float().clamp(-_LIMIT, _LIMIT)
+            return centred.div_(own["variance"].sqrt()).float()
+        std = (own["variance"] + _LEAST_VARIANCE).sqrt()
+        return centred.div_(std).float().clamp_(-_LIMIT, _LIMIT)

@@ -221,6 +221,10 @@ class Algorithm(Settings):
         """
         return {}
 
+    def preset_defaults(self, preset: str, spec: TaskSpec) -> dict[str, Any]:
+        """Those of `task_defaults` that this preset derives in a way of its own."""
+        return {}
+
     def check_task(self, spec: TaskSpec) -> None:
         """Raises `InputError` for settings that do not suit it."""
 

@@ -22,6 +22,8 @@ from planfleet.learner.scales import ScaleGuard
 
 _MAX_SKIPPED = 100
 """This many updates in a row whose loss is not finite are a broken model, not a bad batch."""
+_ALL_OBSERVED, _OBSERVED_EVERY = 32, 16
+"""After the first batches from replay, one in so many is enough for the running statistics."""
 
 
 class Learner:
@@ -48,6 +50,7 @@ class Learner:
         needs = algorithm.data_needs(spec)
         # Windows' first steps are a fair sample, unless windows have a lead or tile a rollout.
         self._observed_steps = needs.window_steps if needs.burn_in_steps or needs.rollouts else 1
+        self._observed_every = 1 if needs.rollouts else _OBSERVED_EVERY
         self._batches: deque[Batch] = deque()
         self._metrics: list[Tensors] = []
         self._skipped_in_a_row = 0
@@ -88,7 +91,8 @@ class Learner:
         batch = self._batches.popleft()
         if self._transform is not None:
             batch = self._transform(batch, derive_seed(self._seed, Use.TRANSFORM, self.updates))
-        self._normalizer.observe(batch.obs, batch.mask[: self._observed_steps])
+        if self.updates < _ALL_OBSERVED or self.updates % self._observed_every == 0:
+            self._normalizer.observe(batch.obs, batch.mask[: self._observed_steps])
         self._metrics.append(self._updater.update(batch._replace(obs=self._normalizer(batch.obs))))
         self.updates += 1
 

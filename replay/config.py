@@ -25,6 +25,10 @@ class ReplayConfig(Settings):
     """Rows in the replay buffer: one for each step, and one more for each episode. `auto`: 1M, or
     fewer for a short run with large observations, plus the rows of any data set.
     """
+    recency: Annotated[float, Field(ge=1, le=10)] = 1.0
+    """How much sampling favours new steps. 1 is uniform, and with r, half of a batch comes from the
+    newest 1/2^r of replay. With a data set, the default is 1 in every preset.
+    """
     symmetry: bool = False
     """Mirror half of each batch's windows, by the symmetry that the task declares."""
     augment: list[Literal["shift", "translate", "cutout", "grey", "jitter"]] = Field(default=[])

@@ -1,4 +1,4 @@
-"""Windows of consecutive steps, drawn uniformly over steps at a cost that ignores replay's size."""
+"""Windows of consecutive steps, drawn at a cost that ignores replay's size."""
 
 from typing import Any
 
@@ -23,9 +23,16 @@ class Sampler:
         self._indices: dict[Storage, TaskIndex] = {}
         self.rng = np.random.default_rng(seed)
 
-    def sample(self, storage: Storage, batches: int, windows: int, task_terminates: bool) -> Bundle:
+    def sample(
+        self,
+        storage: Storage,
+        batches: int,
+        windows: int,
+        task_terminates: bool,
+        recency: float = 1.0,
+    ) -> Bundle:
         """A window starts at any step, so that a termination is seen at every place in one."""
-        starts = self._draw_starts(storage, batches * windows)
+        starts = self._draw_starts(storage, batches * windows, recency)
         return self._read(storage, starts, batches, task_terminates)
 
     def tile(self, storage: Storage, starts: np.ndarray, task_terminates: bool) -> Bundle | None:
@@ -62,7 +69,7 @@ class Sampler:
             task_terminates=task_terminates,
         )
 
-    def _draw_starts(self, storage: Storage, count: int) -> np.ndarray:
+    def _draw_starts(self, storage: Storage, count: int, recency: float) -> np.ndarray:
         """Positions [frame_stack, count]: rows that have a step ahead, each after its history."""
         frames = self._frame_stack
         found = np.empty((frames, 0), np.int64)
@@ -70,7 +77,7 @@ class Sampler:
         rows_per_step = (storage.end - storage.start) / max(storage.steps, 1)
         draws = int(1.05 * count * min(rows_per_step, 2)) + 16
         for _ in range(_MAX_ROUNDS):
-            drawn = self._draw_rows(storage, draws)
+            drawn = self._draw_rows(storage, draws, recency)
             history, usable = _history(storage, drawn, frames + self._needs.burn_in_steps)
             usable &= storage.read("ahead", drawn) > 0
             found = np.concatenate([found, history[:frames, usable]], 1)
@@ -81,13 +88,19 @@ class Sampler:
             "Raise it."
         )
 
-    def _draw_rows(self, storage: Storage, count: int) -> np.ndarray:
+    def _draw_rows(self, storage: Storage, count: int, recency: float) -> np.ndarray:
         """Several tasks each get an equal share, however many steps they have."""
+
+        def places(rows: int, size: int) -> np.ndarray:
+            if recency == 1:
+                return self.rng.integers(rows, size=size)
+            return rows - 1 - (rows * self.rng.random(size) ** recency).astype(np.int64)
+
         if not self._tasks or not storage.steps:
-            return self.rng.integers(storage.start, storage.end, count)
+            return storage.start + places(storage.end - storage.start, count)
         if storage not in self._indices:
             self._indices[storage] = TaskIndex(storage, self._tasks)
-        return self._indices[storage].draw(count, self.rng)
+        return self._indices[storage].draw(count, self.rng, places)
 
 
 def _history(storage: Storage, rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:

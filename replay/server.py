@@ -52,6 +52,7 @@ class ReplayServer:
         self._windows, self._window_steps, self._share = needs.batch_size, needs.window_steps, share
         self._kept_windows = max(round(share * needs.batch_size), 1)
         self._sampler = Sampler(needs, spec, seed, marks_stored=data_sets is not None)
+        self._recency = config.recency
         self._open: dict[Stream, _OpenEpisode] = {}
         self._next_sequence: dict[Stream, int] = {}
         self._retired: dict[int, int] = {}
@@ -149,7 +150,8 @@ class ReplayServer:
         batches = self.pacer.take_batches(self._bundle_batches)
 
         def of(storage: Storage, windows: int) -> Bundle:
-            return self._sampler.sample(storage, batches, windows, self._task_terminates)
+            recency = 1.0 if storage is self._kept else self._recency
+            return self._sampler.sample(storage, batches, windows, self._task_terminates, recency)
 
         if self._kept is None:
             return of(self._storage, self._windows)

@@ -1,5 +1,7 @@
 """Finds each task's steps in a ring that holds several tasks, so that they are sampled evenly."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from planfleet.common.specs import TASK
@@ -36,14 +38,19 @@ class TaskIndex:
         self._storage, self._seen = storage, 0
         self._queues = [_Queue() for _ in range(tasks)]
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The rows at which steps start. The tasks that have any take turns."""
+    def draw(
+        self, count: int, rng: np.random.Generator, places: Callable[[int, int], np.ndarray]
+    ) -> np.ndarray:
+        """The rows at which steps start. The tasks that have any take turns.
+
+        `places(steps, count)` chooses among a task's steps, which are in order of arrival.
+        """
         self._catch_up()
         found = [queue.live for queue in self._queues if len(queue.live)]
         ends = np.empty(count, np.int64)
         for turn, task in enumerate(rng.permutation(len(found))):
             own = ends[turn :: len(found)]
-            own[:] = found[task][rng.integers(len(found[task]), size=len(own))]
+            own[:] = found[task][places(len(found[task]), len(own))]
         return ends - self._storage.read("back", ends)
 
     def _catch_up(self) -> None:

@@ -31,7 +31,7 @@ class ActorCriticConfig(Algorithm):
     """The critic is two Q functions. Otherwise it is one state value, V."""
     cpu_preset = "small"
     gpu_preset = "published"
-    fixed_keys = (
+    fixed_keys: ClassVar[tuple[str, ...]] = (
         *("actor_widths", "critic_widths", "activation", "critic_keys", "image_width"),
         *("memory", "memory_width", "attention_steps", "attention_blocks"),
     )
@@ -97,6 +97,20 @@ class ActorCriticConfig(Algorithm):
     def log_std_offset(self) -> float:
         """Added to a log std that is a parameter. As a setting, it also acts on trained weights."""
         return 0.0
+
+    @property
+    def decay_after(self) -> int | None:
+        return None
+
+    @property
+    def normed(self) -> bool:
+        """Whether the hidden layers have norms."""
+        return False
+
+    @property
+    def value_bins(self) -> int | None:
+        """The bins in which a critic predicts each value, if it does not predict a number."""
+        return None
 
     def stored_memories(self) -> dict[str, ArraySpec]:
         """Extras: each role's state before the step."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from planfleet.algorithms.acceleration import precision
 from planfleet.algorithms.actor_critic.config import ActorCriticConfig
 from planfleet.algorithms.actor_critic.memory import Memory, make_memory
+from planfleet.algorithms.networks.bins import AdaptiveBins
 from planfleet.algorithms.networks.branches import Branches
 from planfleet.algorithms.networks.dense import Dense, Layers
 from planfleet.algorithms.networks.distributions import ActionDistribution, Gaussian
@@ -64,7 +65,7 @@ class Actor(nn.Module):
         self.trunk = Trunk(config, spec, list(spec.unprivileged().obs))
         outputs = action.width + self._continuous * config.tanh_squash
         widths = self.trunk.width, *config.actor_widths, outputs
-        self.head = Layers(*widths, activation=config.activation)
+        self.head = Layers(*widths, activation=config.activation, normed=config.normed)
         free = self._continuous and not config.tanh_squash
         self.log_std = nn.Parameter(torch.zeros(self._continuous)) if free else None
         self._offset = config.log_std_offset
@@ -104,13 +105,24 @@ class Critic(nn.Module):
         heads, inputs, outputs = 1, self.trunk.width, 1
         if config.twin_q:
             heads, inputs, outputs = 2, inputs + spec.action.continuous, spec.action.choices or 1
+        self._outputs, self.bins = outputs, AdaptiveBins() if config.value_bins else None
+        widths = inputs, *config.critic_widths, outputs * (config.value_bins or 1)
         self.heads = nn.ModuleList(
-            Layers(inputs, *config.critic_widths, outputs, activation=config.activation)
+            Layers(*widths, activation=config.activation, normed=config.normed)
             for _ in range(heads)
         )
 
     def forward(self, features: Tensor, continuous: Tensor | None = None) -> list[Tensor]:
-        """Each head's outputs for the trunk's `features`."""
+        """Each head's values [..., outputs] for the trunk's `features`."""
+        if self.bins is None:
+            return self._run(features, continuous)
+        return [self.bins.decode(own) for own in self.logits(features, continuous)]
+
+    def logits(self, features: Tensor, continuous: Tensor | None) -> list[Tensor]:
+        """Of a critic with bins: each head's [..., outputs, bins]."""
+        return [own.unflatten(-1, (self._outputs, -1)) for own in self._run(features, continuous)]
+
+    def _run(self, features: Tensor, continuous: Tensor | None) -> list[Tensor]:
         joined = features if continuous is None else torch.cat([features, continuous], -1)
         return [head(joined) for head in self.heads]
 

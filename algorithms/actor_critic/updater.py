@@ -34,7 +34,7 @@ class ActorCriticUpdater(SavedUpdater):
     def _adam(self, module: nn.Module, eps: float = 1e-8, **more: nn.Parameter) -> ClippedAdam:
         config, parameters = self._shared, dict(module.named_parameters()) | more
         max_norm = config.max_grad_norm or math.inf
-        return ClippedAdam([(parameters, config.lr)], eps, max_norm)
+        return ClippedAdam([(parameters, config.lr)], eps, max_norm, config.decay_after)
 
     def _lr_share(self, batch: Batch) -> float:
         config = self._shared

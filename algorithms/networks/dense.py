@@ -1,4 +1,4 @@
-"""Dense layers with an activation between them, and no norm."""
+"""Dense layers with an activation between them."""
 
 from itertools import pairwise
 
@@ -28,17 +28,25 @@ class Dense(nn.Linear):
 
 
 class Layers(nn.Module):
-    """An MLP of the given widths, input first, without norms. The last layer is linear."""
+    """An MLP of the given widths, input first. The last layer is linear.
 
-    def __init__(self, *widths: int, activation: str = "relu") -> None:
+    If it is `normed`, a LayerNorm comes before each activation.
+    """
+
+    def __init__(self, *widths: int, activation: str = "relu", normed: bool = False) -> None:
         super().__init__()
         self._activation = activation
         self.layers = [Dense(inputs, outputs) for inputs, outputs in pairwise(widths)]
         for index, layer in enumerate(self.layers):
             self.add_module(str(index), layer)
+        self.norms = nn.ModuleList(map(nn.LayerNorm if normed else nn.Identity, widths[1:-1]))
+        self._normed = self.layers[:-1] if normed else []
+
+    def normed_weights(self) -> list[Tensor]:
+        return [layer.weight for layer in self._normed]
 
     def forward(self, x: Tensor) -> Tensor:
         flat = x.reshape(-1, x.shape[-1])
-        for layer in self.layers[:-1]:
-            flat = _ACTIVATIONS[self._activation](layer(flat))
+        for layer, norm in zip(self.layers, self.norms, strict=False):
+            flat = _ACTIVATIONS[self._activation](norm(layer(flat)))
         return self.layers[-1](flat).view(*x.shape[:-1], -1)

@@ -88,6 +88,9 @@ class _Stack(nn.Module):
         for index, layer in enumerate(self.layers):
             self.add_module(str(index), layer)
 
+    def normed_weights(self) -> list[Tensor]:
+        return [layer.weight for layer in self.layers if layer.activation is not None]
+
     def approximate(self, name: str) -> None:
         """For acting: the normed layers use that precision."""
         for layer in self.layers:

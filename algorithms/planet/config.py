@@ -34,7 +34,7 @@ _FOR_CPUS = _ONE_FRAME | {
     "planet.reward_weight": 10.0,
     "planet.free_nats": 0.5,
     "planet.value": True,
-    "planet.discount": 0.95,
+    "planet.discount": 0.98,
     "planet.tau": 0.05,
     "planet.horizon": 4,
     "planet.candidates": 64,

@@ -90,7 +90,8 @@ class PPOConfig(ActorCriticConfig):
 
     def unused_keys(self) -> dict[str, str]:
         reason = "algorithm=ppo, which makes one update of each ppo.rollout_steps"
-        unused = super().unused_keys() | dict.fromkeys(["warmup_steps", "updates_per_step"], reason)
+        keys = ["warmup_steps", "updates_per_step", "replay.recency"]
+        unused = super().unused_keys() | dict.fromkeys(keys, reason)
         if self.target_kl:
             unused["ppo.lr_end"] = "ppo.target_kl"
         if not self.cloning_weight:

@@ -9,20 +9,30 @@ from planfleet.algorithms.actor_critic.config import ActorCriticConfig, Widths
 from planfleet.common.protocols import DataNeeds
 from planfleet.common.specs import TaskSpec
 
+# What planfleet changes in the method. docs/concepts/sac.md gives the reason for each.
+_IMPROVED = {
+    "env.normalize": True,
+    "replay.recency": 3.0,
+    "sac.layer_norm": True,
+    "sac.bins": 51,
+    "sac.return_steps": 2,
+    "sac.average_rate": 0.005,
+    "sac.target_entropy": -0.5,
+    "sac.choice_entropy_share": 0.5,
+    "sac.initial_temperature": 0.1,
+}
+_FOR_CPUS = _IMPROVED | {
+    "updates_per_step": 0.5,
+    "sac.batch_size": 128,
+    "sac.lr": 1e-3,
+    "sac.lr_decay_after": 20_000,
+    "sac.tau": 0.05,
+    "sac.discount": 0.98,
+}
 
-def _for_cpus(width: int, steps: int) -> dict[str, Any]:
-    """Our own choices, for runs of minutes. docs/concepts/sac.md says how they were tuned."""
-    return {
-        "steps": steps,
-        "sac.actor_widths": [width] * 2,
-        "sac.critic_widths": [width] * 2,
-        "sac.batch_size": 128,
-        "sac.lr": 3e-3,
-        "sac.tau": 0.02,
-        "sac.choice_entropy_share": 0.5,
-        "sac.return_steps": 3,
-        "sac.initial_temperature": 0.2,
-    }
+
+def _size(actor: list[int], critic: list[int], steps: int) -> dict[str, Any]:
+    return {"sac.actor_widths": actor, "sac.critic_widths": critic, "steps": steps}
 
 
 class SACConfig(ActorCriticConfig):
@@ -31,10 +41,13 @@ class SACConfig(ActorCriticConfig):
     name = "sac"
     tanh_squash = twin_q = True
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "tiny": _for_cpus(64, 20_000),
-        "small": _for_cpus(128, 100_000),
+        "tiny": _size([64] * 2, [64] * 2, 20_000) | _FOR_CPUS,
+        "small": _size([128] * 2, [128] * 3, 100_000) | _FOR_CPUS,
+        "large": _size([256] * 2, [512] * 3, 1_000_000) | _IMPROVED,
         "published": {"steps": 1_000_000},
     }
+    gpu_preset = "large"
+    fixed_keys = (*ActorCriticConfig.fixed_keys, "layer_norm", "bins")
     initial_keys = ("initial_temperature",)
     continuous_keys = ("target_entropy",)
     discrete_keys = ("choice_entropy_share",)
@@ -45,6 +58,14 @@ class SACConfig(ActorCriticConfig):
     """Widths of each critic's hidden layers."""
     batch_size: PositiveInt = 256
     """Steps in one update. With a memory they come in sequences."""
+    lr_decay_after: PositiveInt | None = None
+    """After so many gradient steps, `lr` also falls with their square root."""
+    layer_norm: bool = False
+    """Normalise each hidden layer's output, and keep the rows of its weights at a length of 1."""
+    bins: Annotated[int, Field(ge=2)] | None = None
+    """Critics predict a distribution over so many bins, which follow the range of the values."""
+    average_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """How far the weights that act move towards the learner's in one update."""
     burn_in: NonNegativeInt = 8
     """Steps before a sequence, which refresh its stored memory and have no loss."""
     return_steps: PositiveInt = 1
@@ -52,11 +73,25 @@ class SACConfig(ActorCriticConfig):
     tau: Annotated[float, Field(gt=0, le=1)] = 0.005
     """How far the target critics move in one update."""
     initial_temperature: PositiveFloat = 1.0
-    """The weight of entropy at first. One is learned for continuous actions, and one a branch."""
+    """The weight of entropy at first. One is learned for continuous actions, and one a branch.
+    With `bins`, it is in percent of the range of values.
+    """
     target_entropy: float = -1.0
     """The target entropy of each continuous action dimension."""
     choice_entropy_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """A branch's target entropy, as a share of the most that its legal choices can have."""
+
+    @property
+    def decay_after(self) -> int | None:
+        return self.lr_decay_after
+
+    @property
+    def normed(self) -> bool:
+        return self.layer_norm
+
+    @property
+    def value_bins(self) -> int | None:
+        return self.bins
 
     @property
     def burn_in_steps(self) -> int:

@@ -33,8 +33,11 @@ def soft_value(
     features: Tensor,
     temperatures: Tensor,
     noise: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """V [time, windows] of Eq. 3, and its entropies. Discrete choices are averaged, not drawn."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Q and the entropy bonus [time, windows], whose sum is V of Eq. 3, and the entropies.
+
+    Discrete choices are averaged, not drawn.
+    """
     action, entropies, branches = None, [], actor.branches
     if distribution.gaussian is not None:
         action, entropy = distribution.gaussian.squashed(noise)
@@ -47,7 +50,7 @@ def soft_value(
         own = temperatures[: len(temperatures) - branches.count]
         temperatures = torch.cat([own, temperatures[len(own) :] / branches.count])
     entropy = torch.cat(entropies, -1)
-    return torch.minimum(*q_values)[..., 0] + (entropy * temperatures).sum(-1), entropy
+    return torch.minimum(*q_values)[..., 0], (entropy * temperatures).sum(-1), entropy
 
 
 def critic_features(model: Networks, batch: Batch, config: SACConfig) -> Tensor:
@@ -63,8 +66,12 @@ def critic_loss(
     temperatures: Tensor,
     noise: Tensor,
     config: SACConfig,
-) -> tuple[Tensor, Tensors]:
-    """The soft Bellman residual, Eq. 5, with n-step returns."""
+) -> tuple[Tensor, Tensor, Tensors]:
+    """The soft Bellman residual, Eq. 5, with n-step returns. Also returns those of the first step.
+
+    With bins, the targets have no entropy. Temperatures then grow with the range of the values,
+    and would widen it in turn.
+    """
     actor, steps = model.actor, len(features)
     with torch.no_grad():
         # Without a memory, all returns end at the last observation, which padding repeats.
@@ -73,16 +80,29 @@ def critic_loss(
             windows.action_distributions(actor, batch, rows),
             windows.features(target, batch, rows),
         )
-        value, _ = soft_value(actor, target, distribution, ahead, temperatures, noise)
+        q, bonus, _ = soft_value(actor, target, distribution, ahead, temperatures, noise)
+        value = q + bonus if target.bins is None else q
         value = value[1:] if config.memory else value.expand_as(batch.reward)
         returns = n_step_returns(batch, value, config.discount, config.return_steps)
 
     action, count = batch.action[:steps], noise.shape[-1]
-    q = torch.stack(model.critic(features, action[..., :count] if count else None))
-    q = (q * action[..., count:]).sum(-1) / actor.branches.count if actor.branches else q[..., 0]
+    continuous, bins = action[..., :count] if count else None, model.critic.bins
+
+    def of_taken(each: Tensor) -> Tensor:
+        if actor.branches is None:
+            return each[..., 0]
+        return (each * action[..., count:]).sum(-1) / actor.branches.count
+
+    if bins is None:
+        q = of_taken(torch.stack(model.critic(features, continuous)))
+        errors = 0.5 * (q - returns).square()
+    else:
+        logits = torch.stack(model.critic.logits(features, continuous))
+        errors = of_taken(bins.cross_entropy(logits, returns[..., None]))
     weights = windows.mean_weights(windows.after_burn_in(batch, steps, config.burn_in_steps))
-    loss = 0.5 * (weights * (q - returns).square()).sum()
-    return loss, {"loss/critic": loss.detach(), "learner/value": (weights * returns).sum()}
+    loss = (weights * errors).sum()
+    terms = {"loss/critic": loss.detach(), "learner/value": (weights * returns).sum()}
+    return loss, returns[0], terms
 
 
 def actor_loss(
@@ -99,8 +119,9 @@ def actor_loss(
         windows.action_distributions(model.actor, batch, slice(steps)),
         log_temperatures.exp(),
     )
-    alpha = temperatures.detach()
-    value, entropy = soft_value(model.actor, model.critic, distribution, features, alpha, noise)
+    alpha, bins = temperatures.detach(), model.critic.bins
+    q, bonus, entropy = soft_value(model.actor, model.critic, distribution, features, alpha, noise)
+    value = bonus + (q if bins is None else bins.scaled(q))
     weights = windows.mean_weights(windows.after_burn_in(batch, steps, config.burn_in_steps))
     loss = -(weights * value).sum()
     with torch.no_grad():

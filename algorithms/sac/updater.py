@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
-from planfleet.algorithms.optimizing import soft_update
+from planfleet.algorithms.optimizing import normalize_weights, soft_update
 from planfleet.algorithms.sac.config import SACConfig
 from planfleet.algorithms.sac.losses import actor_loss, critic_features, critic_loss
 from planfleet.common.protocols import STORED, Batch, Compute, Tensors
@@ -21,6 +21,7 @@ class SACUpdater(ActorCriticUpdater):
     def __init__(self, config: SACConfig, spec: TaskSpec, compute: Compute, seed: int) -> None:
         super().__init__(config, spec, compute, seed)
         self._config, self._continuous = config, spec.action.continuous
+        normalize_weights(self.model)
         self.target = copy.deepcopy(self.model.critic).requires_grad_(False)
         count = bool(self._continuous) + len(spec.action.branches)
         start = torch.full((count,), math.log(config.initial_temperature), device=compute.device)
@@ -29,6 +30,7 @@ class SACUpdater(ActorCriticUpdater):
         self._actor_adam = self._adam(self.model.actor, log_temperatures=self.log_temperatures)
         self._saved += [("target", self.target), ("log_temperatures", start)]
         self._saved += [("critic_adam", self._critic_adam), ("actor_adam", self._actor_adam)]
+        self._averaged = self._start_average(config.average_rate)
         self._update = captured_update(self._update_at, compute)
 
     def update(self, batch: Batch) -> Tensors:
@@ -44,7 +46,7 @@ class SACUpdater(ActorCriticUpdater):
         features = critic_features(model, batch, config)
         next_noise = self._noise(batch, len(batch.reward) + 1 if config.memory else 1)
         noise, temperatures = self._noise(batch, len(features)), logs.detach().exp()
-        of_critic, terms = critic_loss(
+        of_critic, returns, terms = critic_loss(
             model, self.target, batch, features, temperatures, next_noise, config
         )
         critic_grads = self._critic_adam.gradients(of_critic)
@@ -55,7 +57,12 @@ class SACUpdater(ActorCriticUpdater):
         if cloning_rate is not None:
             steps = len(features)
             terms["loss/cloning"] = self._clone(batch, steps, config.burn_in_steps, cloning_rate)
+        normalize_weights(model)
+        for critic in (model.critic, self.target):
+            if critic.bins is not None:
+                critic.bins.follow(returns, batch.reward)
         soft_update(self.target, model.critic, config.tau)
+        self._averaged.follow()
         return {tag: terms[tag] for tag in sorted(terms)}
 
     def load_weights(self, weights: Tensors) -> None:

@@ -20,10 +20,11 @@ from planfleet.common.specs import TaskSpec
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
+_DEVIATION_KEYS = ("deviation_weight", "exploring_deviation_weight")
 _PLANNER_KEYS = (
     *("candidates", "policy_candidates", "elites", "iterations"),
     *("temperature", "min_std", "max_std", "choice_floor", "survival"),
-    "disagreement_weight",
+    *("disagreement_weight", "follow_policy", "policy_share", *_DEVIATION_KEYS),
 )
 
 
@@ -41,20 +42,38 @@ def _usual_discount(episode_steps: int | None) -> float:
     return min(max(1 - 5 / episode_steps, 0.95), 0.995) if episode_steps else 0.99
 
 
-# Our own choices, for runs of minutes. docs/concepts/tdmpc2.md says how they were tuned.
-_FOR_CPUS = {
+_MOST_SKIPPED_VALUES = 512
+"""A wider observation would make the skip connection most of every network's arithmetic."""
+_MOST_CHEAP_VALUES = 48
+"""With a wider one, a CPU's time is better spent on more updates than on predicting further."""
+
+# What planfleet changes in the method. docs/concepts/tdmpc2.md gives the reason for each.
+_IMPROVED = {
+    "env.normalize": True,
+    "replay.recency": 3.0,
+    "tdmpc2.return_steps": 3,
+    "tdmpc2.discount_warmup": 60_000,
+    "tdmpc2.consistency_weight": 2.0,
+    "tdmpc2.adaptive_bins": True,
+    "tdmpc2.unit_weights": True,
+    "tdmpc2.average_rate": 0.005,
+    "tdmpc2.target_entropy": -0.5,
+    "tdmpc2.entropy_weight": 2e-3,
+    "tdmpc2.dropout": 0.0,
+    "tdmpc2.follow_policy": True,
+    "tdmpc2.temperature": 1.0,
+    "tdmpc2.survival": "probability",
+}
+_FOR_CPUS = _IMPROVED | {
     "updates_per_step": 0.5,
     "tdmpc2.convolutions": "light",
     "tdmpc2.embedding_width": 16,
     "tdmpc2.bins": 51,
-    "tdmpc2.dropout": 0.0,
     "tdmpc2.policy_horizon": 0,
-    "tdmpc2.discount": 0.97,
     "tdmpc2.batch_size": 128,
     "tdmpc2.lr": 1e-3,
+    "tdmpc2.lr_decay_after": 20_000,
     "tdmpc2.encoder_lr_scale": 1.0,
-    "tdmpc2.entropy_weight": 1e-5,
-    "tdmpc2.saturation_weight": 1e-3,
     "tdmpc2.tau": 0.05,
     "tdmpc2.candidates": 48,
     "tdmpc2.policy_candidates": 8,
@@ -69,6 +88,7 @@ class TDMPC2Config(Algorithm):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "tiny": _size(64, 2, 64, 32, 2) | _FOR_CPUS | {"steps": 20_000},
         "small": _size(128, 2, 96, 64, 2) | _FOR_CPUS | {"steps": 50_000},
+        "large": _size(256, 2, 512, 512, 5) | _IMPROVED,
         "1m": _size(256, 2, 384, 128, 2),
         "5m": _size(256, 2, 512, 512, 5),
         "19m": _size(1024, 3, 1024, 768, 5),
@@ -76,15 +96,16 @@ class TDMPC2Config(Algorithm):
         "317m": _size(4096, 5, 4096, 1376, 8),
     }
     cpu_preset = "small"
-    gpu_preset = "5m"
+    gpu_preset = "large"
     acting_keys = ("plan", *_PLANNER_KEYS)
     fixed_keys = (
         *("encoder_width", "encoder_depth", "hidden_width", "latent_width", "q_heads", "bins"),
-        "convolutions",
+        *("convolutions", "skip_connection", "adaptive_bins", "unit_weights", "discount_warmup"),
     )
     data_keys = ("cloning_weight",)
     multitask_keys = ("embedding_width",)
     image_keys = ("convolutions", "image_shift")
+    continuous_keys = ("target_entropy",)
     discrete_keys = ("choice_entropy_weight", "choice_floor", "legality_weight")
 
     encoder_width: PositiveInt = 256
@@ -99,25 +120,41 @@ class TDMPC2Config(Algorithm):
     """Width of the hidden layers of every other network."""
     latent_width: Annotated[int, Field(gt=0, multiple_of=8)] = 512
     """Width of the latent state, a multiple of 8."""
+    skip_connection: Annotated[bool, DERIVED] = False
+    """The state also holds the observation itself. `auto`: in planfleet's own presets, if that has
+    no images and at most 512 values.
+    """
     embedding_width: PositiveInt = 96
     """Width of each task's embedding, in a run of several."""
     q_heads: Annotated[int, Field(ge=2)] = 5
     """Members of the Q ensemble."""
     bins: Annotated[int, Field(ge=2)] = 101
     """Bins in which rewards and values are predicted."""
+    adaptive_bins: bool = False
+    """Space the bins evenly over the range of the targets, and not in symlog over ±22,025."""
+    unit_weights: bool = False
+    """Keep each row of a hidden layer's weights at a length of 1."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.01
     """Dropout in the first layer of each Q head."""
 
-    horizon: PositiveInt = 3
-    """Steps in a training window and in a plan."""
+    horizon: Annotated[PositiveInt, DERIVED] = 3
+    """Steps that the model predicts, in training and in a plan. `auto`: 3, or in `tiny` and `small`
+    1 with a skip connection of more than 48 values.
+    """
     policy_horizon: NonNegativeInt | None = None
     """Predicted steps of a window on which the policy network trains. By default all."""
     discount: Annotated[Fraction | list[Fraction], DERIVED] = 0.99
-    """The discount, or one for each task. `auto`: the preset's, or one for the time limit."""
+    """The discount, or one for each task. `auto`: 1 - 5 / time limit, within [0.95, 0.995]."""
+    discount_warmup: NonNegativeInt = 0
+    """Updates before the full discount applies. It starts a third as far-sighted, or at 0.97."""
+    return_steps: PositiveInt = 1
+    """Above 1, a window has at least so many steps, and TD targets sum the rewards to its end."""
     batch_size: PositiveInt = 256
     """Windows in one update."""
     lr: PositiveFloat = 3e-4
     """Adam's learning rate."""
+    lr_decay_after: PositiveInt | None = None
+    """After so many updates, `lr` falls with their square root. By default it stays."""
     encoder_lr_scale: PositiveFloat = 0.3
     """The encoder's learning rate, as a share of `lr`."""
     max_grad_norm: PositiveFloat = 20.0
@@ -126,6 +163,8 @@ class TDMPC2Config(Algorithm):
     """Each step of a window weighs this much of the step before."""
     consistency_weight: NonNegativeFloat = 20.0
     """Weight of the latent prediction loss."""
+    observation_weight: NonNegativeFloat = 0.5
+    """Weight of the loss that predicts the observation in a skip connection."""
     reward_weight: NonNegativeFloat = 0.1
     """Weight of the reward loss."""
     value_weight: NonNegativeFloat = 0.1
@@ -135,7 +174,9 @@ class TDMPC2Config(Algorithm):
     legality_weight: NonNegativeFloat = 1.0
     """Weight of the loss that predicts action masks, with which a plan's later steps comply."""
     entropy_weight: NonNegativeFloat = 1e-4
-    """Weight of the policy's entropy bonus."""
+    """Weight of the policy's entropy bonus. With `target_entropy`, it is the weight at first."""
+    target_entropy: float | None = None
+    """The entropy of each continuous action dimension, for which the bonus's weight is tuned."""
     choice_entropy_weight: NonNegativeFloat = 0.01
     """Weight of the policy's entropy bonus for discrete actions."""
     saturation_weight: NonNegativeFloat = 0.0
@@ -144,9 +185,21 @@ class TDMPC2Config(Algorithm):
     """Weight of a loss that draws the policy network towards the actions in `data.path`."""
     tau: Fraction = 0.01
     """How far the target Q and the scale of Q values move in one update."""
+    average_rate: Fraction = 1.0
+    """How far the weights that act move towards the learner's in one update."""
 
     plan: bool = True
     """Act by planning. `false` acts with the policy network alone."""
+    follow_policy: bool = False
+    """Search around the policy network's own actions, and evaluate with the elites' mean."""
+    deviation_weight: NonNegativeFloat = 0.1
+    """With `follow_policy`, a plan's score loses this times its squared distance from those."""
+    exploring_deviation_weight: NonNegativeFloat = 0.02
+    """Replaces `deviation_weight` while actors explore."""
+    policy_share: Annotated[float, Field(ge=0, lt=1), DERIVED] = 0.0
+    """The share of an actor's environments that the policy network explores alone, rounded down.
+    `auto`: 0.25 in planfleet's own presets, in a run of one task.
+    """
     candidates: PositiveInt = 512
     """Action sequences scored in each iteration."""
     policy_candidates: NonNegativeInt = 24
@@ -156,7 +209,9 @@ class TDMPC2Config(Algorithm):
     iterations: Annotated[PositiveInt, DERIVED] = 6
     """Iterations of a plan. `auto`: the preset's, else 6, or 8 with 20 or more actions."""
     temperature: PositiveFloat = 0.5
-    """Elites are weighted by softmax(temperature × score)."""
+    """Elites are weighted by softmax(temperature × score). With `adaptive_bins`, a score is in
+    percent of the range of values.
+    """
     min_std: PositiveFloat = 0.05
     """The least standard deviation of the candidates, and so of exploration."""
     max_std: PositiveFloat = 2.0
@@ -188,6 +243,8 @@ class TDMPC2Config(Algorithm):
 
     def check_task(self, spec: TaskSpec) -> None:
         check_light_batch(self, "tdmpc2", spec)
+        if self.skip_connection and spec.images:
+            raise InputError("tdmpc2.skip_connection=true needs an observation without images.")
         if len(self.discounts(spec)) != (count := len(spec.tasks) or 1):
             raise InputError(
                 f"tdmpc2.discount={self.discount} must be one number, or a list with as many as "
@@ -195,18 +252,34 @@ class TDMPC2Config(Algorithm):
             )
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
-        each = [_usual_discount(own.episode_steps) for own in spec.tasks.values()]
+        discounts = [_usual_discount(own.episode_steps) for own in spec.tasks.values()]
         return {
             "warmup_steps": max(1000, 5 * (spec.episode_steps or 0)),
-            "tdmpc2.discount": each or _usual_discount(spec.episode_steps),
+            "tdmpc2.discount": discounts or _usual_discount(spec.episode_steps),
+            "tdmpc2.skip_connection": False,
+            "tdmpc2.horizon": 3,
+            "tdmpc2.policy_share": 0.0,
             "tdmpc2.iterations": 8 if spec.action.size >= 20 else 6,
+        }
+
+    def preset_defaults(self, preset: str, spec: TaskSpec) -> dict[str, Any]:
+        if preset not in ("tiny", "small", "large"):
+            return {}
+        skips = not spec.images and spec.stack_values <= _MOST_SKIPPED_VALUES
+        is_costly = skips and spec.stack_values > _MOST_CHEAP_VALUES
+        return {
+            "tdmpc2.skip_connection": skips,
+            "tdmpc2.horizon": 1 if is_costly and preset != "large" else 3,
+            "tdmpc2.policy_share": 0.0 if spec.tasks else 0.25,
         }
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         return kept_shares(self, "tdmpc2", changes, ["elites", "policy_candidates"])
 
     def unused_keys(self) -> dict[str, str]:
-        return {} if self.plan else {f"tdmpc2.{key}": "tdmpc2.plan=false" for key in _PLANNER_KEYS}
+        idle = {} if self.follow_policy else dict.fromkeys(_DEVIATION_KEYS, "follow_policy=false")
+        idle |= {} if self.plan else dict.fromkeys(_PLANNER_KEYS, "plan=false")
+        return {f"tdmpc2.{key}": f"tdmpc2.{reason}" for key, reason in idle.items()}
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
-        return DataNeeds(window_steps=self.horizon, batch_size=self.batch_size)
+        return DataNeeds(max(self.horizon, self.return_steps), self.batch_size)

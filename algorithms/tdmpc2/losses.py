@@ -7,32 +7,48 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from planfleet.algorithms.networks import bins
-from planfleet.algorithms.networks.branches import Branches, gumbel
+from planfleet.algorithms.networks.branches import gumbel
+from planfleet.algorithms.networks.distributions import Gaussian
 from planfleet.algorithms.networks.layers import Ensemble
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
-from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash, two_values
+from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash
 from planfleet.common.protocols import STORED, Batch, Tensors
 
 
 def td_target(
     model: WorldModel, target_q: Ensemble, next_z: Tensor, batch: Batch, noise: Tensors
 ) -> Tensor:
-    """The one-step targets q of Eq. 3. A time limit is no termination: it still bootstraps."""
-    legal = None if batch.legal is None else batch.legal[1:]
+    """The targets q of Eq. 3. A time limit is no termination: it still bootstraps.
+
+    `next_z` is what each step leads to. If it is only the window's last observation, which padding
+    repeats, each target sums the rewards up to there.
+    """
+    legal = None if batch.legal is None else batch.legal[-len(next_z) :]
     task_info = model.task_info(_first(batch))
-    action = task_info.masked(model.sample_action(next_z, noise["action"], legal))
-    next_value = two_values(target_q, next_z, action, noise["heads"]).amin(0)
-    return batch.reward + task_info.discount * ~batch.terminated * next_value
+    action = task_info.masked(model.sample_action(next_z, noise["action"][-len(next_z) :], legal))
+    value = model.two_values(next_z, action, {"heads": noise["heads"]}, target_q).amin(0)
+    discount = task_info.discount * ~batch.terminated
+    if len(value) == len(discount):
+        return batch.reward + discount * value
+    returns = [value[0]]
+    for t in reversed(range(len(discount))):
+        longer = batch.reward[t] + discount[t] * returns[0]
+        returns.insert(0, torch.where(batch.mask[t], longer, returns[0]))
+    return torch.stack(returns[:-1])
 
 
 def model_loss(
     model: WorldModel, target_q: Ensemble, batch: Batch, noise: Tensors, config: TDMPC2Config
-) -> tuple[Tensor, Tensor, Tensors]:
-    """The model objective, Eq. 3. Also returns the latents z_0..z_H, detached, and its terms."""
+) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+    """The model objective, Eq. 3. Also returns z_0..z_H, detached, the TD targets and its terms."""
     with torch.no_grad():
-        next_z = model.encode({name: obs[1:] for name, obs in batch.obs.items()})
-        target = td_target(model, target_q, next_z, batch, noise)
+        ends = next_z = _encoded(model, batch, slice(1, config.horizon + 1))
+        if config.return_steps > config.horizon:
+            ends = _encoded(model, batch, slice(-1, None))
+        elif config.return_steps > 1:
+            ends = next_z[-1:]
+        target = td_target(model, target_q, ends, batch, noise)[: config.horizon]
+    batch = _first_steps(batch, config.horizon)
 
     rollout = [model.encode(_first(batch))]
     for action in batch.action.unbind():
@@ -43,16 +59,22 @@ def model_loss(
     reward_logits = model.reward(before, batch.action)
     q_logits = model.q(before, batch.action, noise.get("dropout"))
     weight = _step_weights(batch.mask, config.rho)
+    latent = config.latent_width
+    squares = (z[1:] - next_z).square()
     terms = {
-        "consistency": (weight * (z[1:] - next_z).square().sum(-1)).sum() / config.latent_width,
-        "reward": (weight * bins.cross_entropy(reward_logits, batch.reward)).sum(),
-        "value": (weight * bins.cross_entropy(q_logits, target).mean(0)).sum(),
+        "consistency": (weight * squares[..., :latent].sum(-1)).sum() / latent,
+        "reward": (weight * model.reward_bins.cross_entropy(reward_logits, batch.reward)).sum(),
+        "value": (weight * model.value_bins.cross_entropy(q_logits, target).mean(0)).sum(),
     }
     loss = (
         config.consistency_weight * terms["consistency"]
         + config.reward_weight * terms["reward"]
         + config.value_weight * terms["value"]
     )
+    if model.observed:
+        errors = squares[..., latent : latent + model.observed].mean(-1)
+        terms["observation"] = (weight * errors).sum()
+        loss = loss + config.observation_weight * terms["observation"]
     if batch.task_terminates:
         errors = functional.binary_cross_entropy_with_logits(
             model.termination(z[1:]).squeeze(-1), batch.terminated.float(), reduction="none"
@@ -65,7 +87,7 @@ def model_loss(
         )
         terms["legality"] = (weight * ~batch.terminated * errors.mean(-1)).sum()
         loss = loss + config.legality_weight * terms["legality"]
-    return loss, z.detach(), {name: term.detach() for name, term in terms.items()}
+    return loss, z.detach(), target, {name: term.detach() for name, term in terms.items()}
 
 
 def policy_loss(
@@ -73,12 +95,14 @@ def policy_loss(
     z: Tensor,
     batch: Batch,
     q_scale: Tensor,
+    log_entropy_scale: Tensor,
     noise: Tensors,
     config: TDMPC2Config,
 ) -> tuple[Tensor, Tensor, Tensors]:
     """The policy objective, Eq. 4. Also returns the new scale of Q values, and the entropies.
 
-    `z` is z_0..z_H, or the first of them.
+    `z` is z_0..z_H, or the first of them. With a target entropy, the loss also moves the scale of
+    the entropy's weight towards it, as SAC moves its temperature.
     """
     mean, log_std, logits = model.prior(z)
     task_info = model.task_info(_first(batch))
@@ -86,22 +110,32 @@ def policy_loss(
         task_info.masked(mean),
         task_info.masked(noise["action"][..., : model.continuous]),
     )
-    action = squash(mean, log_std, normal)
-    entropies = {"entropy": scaled_entropy(log_std, normal, task_info.used)}
-    bonus = config.entropy_weight * entropies["entropy"]
+    if config.target_entropy is None:
+        action = squash(mean, log_std, normal)
+        entropies = {"entropy": scaled_entropy(log_std, normal, task_info.used)}
+        bonus = config.entropy_weight * entropies["entropy"]
+    else:
+        gaussian = Gaussian(mean, log_std, task_info.used)
+        action, entropy = gaussian.squashed(normal)
+        weight = config.entropy_weight * log_entropy_scale.detach().exp()
+        excess = entropy.detach() - gaussian.total(torch.full_like(mean, config.target_entropy))
+        entropies = {"entropy": entropy, "entropy_weight": weight[None]}
+        # The second term is zero, and only its gradient counts.
+        bonus = weight * entropy - (log_entropy_scale - log_entropy_scale.detach()) * excess
     log_probs = logits
     if model.branches is None:
-        q = two_values(model.q, z, action, noise["heads"], noise.get("dropout")).mean(0)
+        q = model.two_values(z, action, noise).mean(0)
     else:
         legal = None if batch.legal is None else batch.legal[: len(z)]
         log_probs = model.branches.log_probs(logits, legal)
-        q = _value_over_choices(model.q, model.branches, z, action, log_probs, noise)
+        q = _value_over_choices(model, z, action, log_probs, noise)
         entropies["choice_entropy"] = -(log_probs.exp() * log_probs).sum(-1)
         bonus = bonus + config.choice_entropy_weight * entropies["choice_entropy"]
 
+    q = model.value_bins.scaled(q)
     ranked = q[0].detach().sort().values
     spread = _percentile(ranked, 0.95) - _percentile(ranked, 0.05)
-    q_scale = q_scale.lerp(spread.clamp(min=1), config.tau)
+    q_scale = q_scale.lerp(spread.clamp(min=1.0), config.tau)
 
     objective = q / q_scale + bonus
     if config.saturation_weight:  # Far out on tanh, no gradient from Q can bring a mean back.
@@ -123,29 +157,44 @@ def cloning_loss(mean: Tensor, log_probs: Tensor, batch: Batch, rho: float) -> T
 
 
 def _value_over_choices(
-    q: Ensemble,
-    branches: Branches,
-    z: Tensor,
-    continuous: Tensor,
-    log_probs: Tensor,
-    noise: Tensors,
+    model: WorldModel, z: Tensor, continuous: Tensor, log_probs: Tensor, noise: Tensors
 ) -> Tensor:
     """The expectation of Q where there are few whole actions, else a straight-through sample."""
-    every, dropout = branches.combinations, noise.get("dropout")
+    branches = model.branches
+    assert branches is not None
+    every = branches.combinations
     if every is None:
         probs = log_probs.exp()
         choice_noise = gumbel(noise["action"][..., continuous.shape[-1] :])
         drawn = branches.best(log_probs + choice_noise, None)
         action = torch.cat([continuous, drawn + (probs - probs.detach())], -1)
-        return two_values(q, z, action, noise["heads"], dropout).mean(0)
+        return model.two_values(z, action, noise).mean(0)
 
     def for_each(tensor: Tensor) -> Tensor:
         return tensor.unsqueeze(-2).expand(*tensor.shape[:-1], len(every), -1).contiguous()
 
     actions = torch.cat([for_each(continuous), every.expand(*z.shape[:-1], -1, -1)], -1)
-    dropout = None if dropout is None else for_each(dropout)
-    each = two_values(q, for_each(z), actions, noise["heads"], dropout).mean(0)
+    if "dropout" in noise:
+        noise = noise | {"dropout": for_each(noise["dropout"])}
+    each = model.two_values(for_each(z), actions, noise).mean(0)
     return ((log_probs @ every.T).exp() * each).sum(-1)
+
+
+def _first_steps(batch: Batch, steps: int) -> Batch:
+    """Its windows, cut to so many steps."""
+    return batch._replace(
+        obs={name: obs[: steps + 1] for name, obs in batch.obs.items()},
+        action=batch.action[:steps],
+        reward=batch.reward[:steps],
+        terminated=batch.terminated[:steps],
+        mask=batch.mask[:steps],
+        extras={name: extra[:steps] for name, extra in batch.extras.items()},
+        legal=None if batch.legal is None else batch.legal[: steps + 1],
+    )
+
+
+def _encoded(model: WorldModel, batch: Batch, rows: slice) -> Tensor:
+    return model.encode({name: obs[rows] for name, obs in batch.obs.items()})
 
 
 def _first(batch: Batch) -> Tensors:

@@ -6,14 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from planfleet.algorithms import planning
-from planfleet.algorithms.networks import bins
 from planfleet.algorithms.networks.activations import simnorm
+from planfleet.algorithms.networks.bins import AdaptiveBins, Bins, SymlogBins
 from planfleet.algorithms.networks.branches import Branches, gumbel
 from planfleet.algorithms.networks.encoder import ImageEncoder, Vectors
 from planfleet.algorithms.networks.images import LIGHT, ConvNet, Convolution, ConvSpec
 from planfleet.algorithms.networks.layers import MLP, Ensemble, Layer
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
-from planfleet.algorithms.tdmpc2.tasks import CarryingDynamics, TaskInfo, Tasks
+from planfleet.algorithms.tdmpc2.discount import DiscountWarmup
+from planfleet.algorithms.tdmpc2.dynamics import Dynamics
+from planfleet.algorithms.tdmpc2.tasks import TaskInfo, Tasks
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import TASK, ObsSpec, TaskSpec
 
@@ -25,6 +27,8 @@ _CONVOLUTIONS = {
 }
 _DOUBTFUL = -2.0
 """A choice counts as legal unless its predicted logit is below this, a probability of 12%."""
+_WIDE_START = 0.64
+"""The output that gives a standard deviation of 0.55, at which the squashed policy is near flat."""
 
 
 class WorldModel(nn.Module):
@@ -33,7 +37,8 @@ class WorldModel(nn.Module):
     `dynamics(z, a)`, `reward(z, a)` and `termination(z)` are called directly.
 
     An action is its `continuous` values, and then a one-hot vector for each of its `branches`.
-    With several tasks, z ends in the task's embedding, and so every network is given that.
+    With a skip connection, the observation follows the encoder's output in z. With several tasks,
+    z ends in the task's embedding, and so every network is given that.
     """
 
     task_terminates: Tensor
@@ -47,7 +52,12 @@ class WorldModel(nn.Module):
         encoder_hidden = [config.encoder_width] * (config.encoder_depth - 1)
         self._discounts = config.discounts(spec)
 
-        self.tasks, state = None, latent
+        own = {name: part for name, part in spec.obs.items() if name != TASK}
+        self._skip = (
+            Vectors(spec.model_copy(update={"obs": own})) if config.skip_connection else None
+        )
+        self.observed = 0 if self._skip is None else self._skip.width
+        self.tasks, state = None, latent + self.observed
         if spec.tasks:
             self.tasks = Tasks(spec, config.embedding_width, self._discounts)
             state += config.embedding_width
@@ -59,14 +69,17 @@ class WorldModel(nn.Module):
             if self._vectors is None
             else MLP([self._vectors.width, *encoder_hidden, latent], last=simnorm)
         )
-        dynamics = CarryingDynamics if spec.tasks else MLP
-        self.dynamics = dynamics([state + actions, *hidden, latent], last=simnorm)
+        self.dynamics = Dynamics([state + actions, *hidden], latent, self.observed)
         self.reward = MLP([state + actions, *hidden, config.bins])
         self.termination = MLP([state, *hidden, 1])
         self.policy = MLP([state, *hidden, self.continuous + actions])
         self.q = Ensemble([state + actions, *hidden, config.bins], config.q_heads)
         self.legality = MLP([state, *hidden, self._choices]) if spec.masked else None
         self.branches = Branches(spec.action.branches) if self._choices else None
+        bins = AdaptiveBins if config.adaptive_bins else SymlogBins
+        self.reward_bins: Bins = bins()
+        self.value_bins: Bins = bins()
+        self.discount_warmup = DiscountWarmup(config.discount_warmup)
         self.register_buffer("task_terminates", torch.zeros((), dtype=torch.bool))
 
     def initialize(self, generator: torch.Generator) -> None:
@@ -80,6 +93,11 @@ class WorldModel(nn.Module):
             elif isinstance(layer, Tasks):
                 nn.init.uniform_(layer.embeddings, -0.02, 0.02, generator)
 
+    @torch.no_grad()
+    def widen_policy(self) -> None:
+        """As published, its standard deviation starts at 0.02."""
+        self.policy.layers[-1].bias[self.continuous : 2 * self.continuous] = _WIDE_START
+
     def approximate(self, precision: str) -> None:
         """Lowers the precision of the networks that a plan runs for each candidate."""
         for network in (self.dynamics, self.reward, self.termination, self.policy, self.q):
@@ -89,14 +107,19 @@ class WorldModel(nn.Module):
         """Observations [..., frames, *shape] to latents [..., latent]."""
         if self.tasks is not None:
             obs = obs | {TASK: self.tasks.embed(obs[TASK])}
-        z = self.encoder(obs if self._vectors is None else self._vectors(obs))
-        return z if self.tasks is None else torch.cat([z, obs[TASK][..., -1, :]], -1)
+        parts = [self.encoder(obs if self._vectors is None else self._vectors(obs))]
+        if self._skip is not None:
+            parts.append(self._skip(obs))
+        if self.tasks is not None:
+            parts.append(obs[TASK][..., -1, :])
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
     def task_info(self, obs: Tensors) -> TaskInfo:
         """The discounts and actions of the tasks of observations [..., frames, *shape]."""
         if self.tasks is None:
-            return TaskInfo(self._discounts[0])
-        return self.tasks.task_info(obs[TASK][..., -1])
+            return TaskInfo(self.discount_warmup(self._discounts[0]))
+        discount, used = self.tasks.task_info(obs[TASK][..., -1])
+        return TaskInfo(self.discount_warmup(discount), used)
 
     def prior(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The policy's mean and log standard deviation before squashing, and its logits."""
@@ -110,6 +133,13 @@ class WorldModel(nn.Module):
         normal, other = noise.tensor_split([self.continuous], -1)
         raw_action = torch.cat([squash(mean, log_std, normal), logits + gumbel(other)], -1)
         return self.discretize(raw_action, z, legal)
+
+    def two_values(
+        self, z: Tensor, action: Tensor, noise: Tensors, q: Ensemble | None = None
+    ) -> Tensor:
+        """The values [2, ...] of a random pair of heads, of `q` or else of the model's own."""
+        logits = (q or self.q).random_pair(z, action, noise["heads"], noise.get("dropout"))
+        return self.value_bins.decode(logits)
 
     def discretize(self, raw_action: Tensor, z: Tensor, legal: Tensor | None = None) -> Tensor:
         """`planning.discretize`. For a state that is only predicted, the mask is predicted too."""
@@ -127,10 +157,3 @@ def scaled_entropy(log_std: Tensor, noise: Tensor, used: Tensor | None = None) -
     """A one-sample estimate of the Gaussian's entropy, times the number of dimensions in use."""
     each = noise.square() / 2 + log_std + math.log(2 * math.pi) / 2
     return noise.shape[-1] * each.sum(-1) if used is None else used.sum(-1) * (used * each).sum(-1)
-
-
-def two_values(
-    q: Ensemble, z: Tensor, action: Tensor, head_noise: Tensor, dropout: Tensor | None = None
-) -> Tensor:
-    """The values [2, ...] of a random pair of heads."""
-    return bins.decode(q.random_pair(z, action, head_noise, dropout))

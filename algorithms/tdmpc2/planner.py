@@ -1,41 +1,65 @@
 """MPPI for a batch of environments, as pure functions of the model and of standard normal noise.
 
 `planning.py` describes action sequences. `legal` is the mask [envs, 1, choices] of the first step,
-and `task_info` are [envs, 1, ...].
+and `task_info` are [envs, 1, ...]. A plan that follows the policy has a *nominal* sequence, which
+the policy network takes without noise.
 """
 
 import torch
 from torch import Tensor
 
 from planfleet.algorithms import planning
-from planfleet.algorithms.networks import bins
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
-from planfleet.algorithms.tdmpc2.model import WorldModel, two_values
+from planfleet.algorithms.tdmpc2.model import WorldModel
 from planfleet.algorithms.tdmpc2.tasks import TaskInfo
 from planfleet.common.protocols import Tensors
 
 
 def noise_shapes(config: TDMPC2Config, envs: int, actions: int) -> dict[str, tuple[int, ...]]:
     drawn = config.candidates - config.policy_candidates
-    return {
+    shapes = {
         "policy": (config.horizon, envs, config.policy_candidates, actions),
         "candidates": (config.iterations, config.horizon, envs, drawn, actions),
         "last_action": (config.iterations, envs, config.candidates, actions),
         "heads": (config.iterations, config.q_heads),
         "elite": (envs,),
     }
+    if config.follow_policy:
+        del shapes["last_action"]
+    return shapes
 
 
 def propose(
-    model: WorldModel, obs: Tensors, legal: Tensor | None, task_info: TaskInfo, noise: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The latent [envs, 1, latent], and the sequences that the policy network takes from it."""
+    model: WorldModel,
+    obs: Tensors,
+    legal: Tensor | None,
+    task_info: TaskInfo,
+    noise: Tensor,
+    follow_policy: bool,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The latent [envs, 1, latent], the policy network's sequences from it, and any nominal one.
+
+    The nominal sequence is also the first of the others.
+    """
+    count = noise.shape[2]
+    if follow_policy:
+        still = noise.new_zeros(*noise.shape[:2], 1, noise.shape[3])
+        noise = torch.cat([still, noise[:, :, 1:]], 2)
     start = z = model.encode(obs)[:, None]
     actions = [task_info.masked(model.sample_action(z, noise[0], legal))]
     for step_noise in noise[1:].unbind():
         z = model.dynamics(z, actions[-1])
         actions.append(task_info.masked(model.sample_action(z, step_noise)))
-    return start, torch.stack(actions)
+    sequences = torch.stack(actions)
+    return start, sequences[:, :, :count], sequences[:, :, :1] if follow_policy else None
+
+
+def origin(model: WorldModel, nominal: Tensor | None) -> Tensor | float:
+    """The mean of a plan without a warm start: the nominal continuous actions, or else zero."""
+    if nominal is None:
+        return 0.0
+    continuous, choices = nominal.tensor_split([model.continuous], -1)
+    return nominal if model.branches is None else torch.cat([continuous, 0 * choices], -1)
 
 
 def score(
@@ -57,14 +81,14 @@ def score(
     actions = []
     for raw_action in raw_actions.unbind():
         actions.append(action := model.discretize(raw_action, z, legal))
-        total = total + weight * bins.decode(model.reward(z, action))
+        total = total + weight * model.reward_bins.decode(model.reward(z, action))
         z, legal = model.dynamics(z, action), None
         weight = weight * task_info.discount
         if terminates:
             logit = model.termination(z).squeeze(-1)
             weight = weight * (logit <= 0 if config.survival == "threshold" else (-logit).sigmoid())
-    action = task_info.masked(model.sample_action(z, noise["last_action"]))
-    values = two_values(model.q, z, action, noise["heads"])
+    last_noise = noise["last_action"] if "last_action" in noise else torch.zeros_like(actions[-1])
+    values = model.two_values(z, task_info.masked(model.sample_action(z, last_noise)), noise)
     value = values.mean(0)
     if config.disagreement_weight:  # Heads differ where data is thin, and a plan would seek that.
         value = value - config.disagreement_weight / 2 * (values[0] - values[1]).abs()
@@ -77,10 +101,12 @@ def refine(
     legal: Tensor | None,
     task_info: TaskInfo,
     proposed: Tensor,
+    nominal: Tensor | None,
     mean: Tensor,
     std: Tensor,
     noise: Tensors,
     config: TDMPC2Config,
+    explore: bool,
     terminates: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """One iteration. Returns the new mean and std, the elites, and their weights."""
@@ -89,6 +115,10 @@ def refine(
     )
     raw_actions = torch.cat([proposed, drawn], 2)
     scores, candidates = score(model, z, legal, task_info, raw_actions, noise, config, terminates)
+    scores = model.value_bins.scaled(scores)
+    if nominal is not None:  # The model errs most where the policy never goes.
+        weight = config.exploring_deviation_weight if explore else config.deviation_weight
+        scores = scores - weight * (candidates - nominal).square().sum(-1).sum(0)
     elites, best = planning.choose_elites(candidates, scores, config.elites)
     weights = (config.temperature * best).softmax(-1)
     mean, variance = planning.fit(elites, weights[..., None])

@@ -14,7 +14,10 @@ from planfleet.common.tensors import copy_into, split_off
 
 
 class TDMPC2Policy:
-    """TD-MPC2's `Policy`. When it plans, its state is `mean`, each environment's last plan."""
+    """TD-MPC2's `Policy`.
+
+    When it plans, its state is `mean`: each environment's last plan, less `planner.origin`.
+    """
 
     def __init__(self, config: TDMPC2Config, spec: TaskSpec, compute: Compute) -> None:
         self._config, self._actions, self._device = config, spec.action.width, compute.device
@@ -45,35 +48,41 @@ class TDMPC2Policy:
     def _decide(
         self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool, terminates: bool
     ) -> Decision:
-        model, shape = self.model, (inputs.is_first.shape[0], self._actions)
-        explore_noise = noise["explore"] if explore else torch.zeros(shape, device=self._device)
         if not self._config.plan:
-            z = model.encode(inputs.obs)
-            return Decision(model.sample_action(z, explore_noise, inputs.legal), {}, {})
-        action, mean = self._plan(inputs, state["mean"], noise, explore_noise, terminates)
+            z = self.model.encode(inputs.obs)
+            moves = noise["explore"] if explore else z.new_zeros(z.shape[0], self._actions)
+            return Decision(self.model.sample_action(z, moves, inputs.legal), {}, {})
+        action, mean = self._plan(inputs, state["mean"], noise, explore, terminates)
         return Decision(action, {"mean": mean}, {})
 
     def _plan(
-        self,
-        inputs: Inputs,
-        previous: Tensor,
-        noise: Tensors,
-        explore_noise: Tensor,
-        terminates: bool,
+        self, inputs: Inputs, previous: Tensor, noise: Tensors, explore: bool, terminates: bool
     ) -> tuple[Tensor, Tensor]:
-        """Returns the first action of an elite, moved by `explore_noise`, and the plan's mean."""
+        """Returns the action, and the mean that the next plan starts from."""
         config, model = self._config, self.model
         legal = None if inputs.legal is None else inputs.legal[:, None]
         task_info = model.task_info({name: obs[:, None] for name, obs in inputs.obs.items()})
-        z, proposed = planner.propose(model, inputs.obs, legal, task_info, noise["policy"])
-        mean = planning.warm_start(previous, inputs.is_first)
+        z, proposed, nominal = planner.propose(
+            model, inputs.obs, legal, task_info, noise["policy"], config.follow_policy
+        )
+        origin = planner.origin(model, nominal)
+        mean = origin + planning.warm_start(previous, inputs.is_first)
         std = planning.with_floor(model.branches, torch.full_like(mean, config.max_std), 1.0)
+        names = noise.keys() & {"candidates", "last_action", "heads"}
         for index in range(config.iterations):
-            drawn = {name: noise[name][index] for name in ("candidates", "last_action", "heads")}
+            drawn = {name: noise[name][index] for name in sorted(names)}
             mean, std, elites, weights = planner.refine(
-                model, z, legal, task_info, proposed, mean, std, drawn, config, terminates
+                *(model, z, legal, task_info, proposed, nominal),
+                *(mean, std, drawn, config, explore, terminates),
             )
-        elite = planner.draw(elites[0], weights, noise["elite"])
-        raw_action = planning.sample_actions(model.branches, elite, std[0, :, 0], explore_noise)
+        if explore or not config.follow_policy:
+            elite = planner.draw(elites[0], weights, noise["elite"])
+            moves = noise["explore"] if explore else torch.zeros_like(elite)
+            raw_action = planning.sample_actions(model.branches, elite, std[0, :, 0], moves)
+        else:  # The elites' noise cancels in their mean.
+            raw_action = mean[0, :, 0]
         action = model.discretize(raw_action, z[:, 0], inputs.legal)
-        return action, mean[:, :, 0].transpose(0, 1).clone()
+        if explore and (alone := int(config.policy_share * len(action))):
+            own = model.sample_action(z[:, 0], noise["explore"], inputs.legal)
+            action = torch.cat([own[:alone], action[alone:]])
+        return action, (mean - origin)[:, :, 0].transpose(0, 1).clone()

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from planfleet.algorithms.networks.layers import MLP
 from planfleet.common.multitask import used_actions
 from planfleet.common.specs import TaskSpec
 
@@ -45,12 +44,3 @@ class Tasks(nn.Module):
     def task_info(self, numbers: Tensor) -> TaskInfo:
         index = numbers.long()
         return TaskInfo(self._discounts[index], None if self._used is None else self._used[index])
-
-
-class CarryingDynamics(MLP):
-    """The dynamics of a state that ends in its task's embedding, which the next state keeps."""
-
-    def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
-        latent = super().forward(x, extra)
-        embedding = x[..., latent.shape[-1] :].expand(*latent.shape[:-1], -1)
-        return torch.cat([latent, embedding], -1)

@@ -7,7 +7,7 @@ from torch import nn
 
 from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.networks.images import random_shift
-from planfleet.algorithms.optimizing import ClippedAdam, soft_update
+from planfleet.algorithms.optimizing import ClippedAdam, normalize_weights, soft_update
 from planfleet.algorithms.saving import SavedUpdater
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
@@ -16,11 +16,15 @@ from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import copy_into, split_off
 
+_MOST_LOG_SCALE = 20.0
+"""Keeps the entropy's weight finite where its target is out of reach."""
+
 
 class TDMPC2Updater(SavedUpdater):
     """TD-MPC2's `Updater`, which holds the target Q and the running scale of Q values."""
 
     model: WorldModel
+    _optional = ("log_entropy_scale",)
 
     def __init__(self, config: TDMPC2Config, spec: TaskSpec, compute: Compute, seed: int) -> None:
         self._config, self._images = config, spec.images
@@ -28,21 +32,30 @@ class TDMPC2Updater(SavedUpdater):
         with torch.device(compute.device):
             self.model = WorldModel(config, spec)
             self.q_scale = torch.ones(())
+            self.log_entropy_scale = nn.Parameter(torch.zeros(()))
         self.model.initialize(self._generator)
+        if config.target_entropy is not None:
+            self.model.widen_policy()
+        if config.unit_weights:
+            normalize_weights(self.model)
         self._terminates = False
         self.target_q = copy.deepcopy(self.model.q).requires_grad_(False)
 
+        limits = config.max_grad_norm, config.lr_decay_after
         heads = self._parameters("dynamics", "reward", "termination", "q", "legality", "tasks")
         encoder = self._parameters("encoder"), config.lr * config.encoder_lr_scale
-        self._model_adam = ClippedAdam([encoder, (heads, config.lr)], 1e-8, config.max_grad_norm)
+        self._model_adam = ClippedAdam([encoder, (heads, config.lr)], 1e-8, *limits)
         policy = self._parameters("policy"), config.lr
-        self._policy_adam = ClippedAdam([policy], eps=1e-5, max_norm=config.max_grad_norm)
+        entropy = {"log_entropy_scale": self.log_entropy_scale}, config.lr
+        self._policy_adam = ClippedAdam([policy, entropy], 1e-5, *limits)
         self._saved = [
             ("model", self.model),
             ("target_q", self.target_q),
             ("q_scale", self.q_scale),
+            ("log_entropy_scale", self.log_entropy_scale.detach()),
         ]
         self._saved += [("adam", self._model_adam), ("adam", self._policy_adam)]
+        self._averaged = self._start_average(config.average_rate)
         self._update = captured_update(self._draw_and_update, compute)
 
     def update(self, batch: Batch) -> Tensors:
@@ -50,7 +63,7 @@ class TDMPC2Updater(SavedUpdater):
         return self._update(batch._replace(task_terminates=self._terminates))
 
     def _draw_and_update(self, batch: Batch) -> Tensors:
-        steps, windows, actions = batch.action.shape
+        steps, (windows, actions) = self._config.horizon, batch.action.shape[1:]
         obs = random_shift(batch.seen(), self._images, self._config.image_shift, self._generator)
         return self.update_with(
             batch._replace(obs=obs, augmented=None),
@@ -63,13 +76,14 @@ class TDMPC2Updater(SavedUpdater):
         config, model = self._config, self.model
         model.task_terminates.fill_(batch.task_terminates)
 
-        loss, z, terms = model_loss(model, self.target_q, batch, model_noise, config)
+        loss, z, targets, terms = model_loss(model, self.target_q, batch, model_noise, config)
         metrics = {f"loss/{name}": term for name, term in terms.items()}
         metrics["loss/model"] = loss.detach()
         metrics["learner/model_grad_norm"] = self._model_adam.minimize(loss)
 
+        z = z[: config.policy_steps + 1]
         loss, q_scale, entropies = policy_loss(
-            model, z[: config.policy_steps + 1], batch, self.q_scale, policy_noise, config
+            model, z, batch, self.q_scale, self.log_entropy_scale, policy_noise, config
         )
         metrics["loss/policy"] = loss.detach()
         metrics |= {f"learner/{name}": entropy for name, entropy in entropies.items()}
@@ -77,7 +91,14 @@ class TDMPC2Updater(SavedUpdater):
         metrics["learner/policy_grad_norm"] = self._policy_adam.minimize(loss)
         self.q_scale.copy_(metrics["learner/q_scale"])
 
+        self.log_entropy_scale.detach().clamp_(-_MOST_LOG_SCALE, _MOST_LOG_SCALE)
+        if config.unit_weights:
+            normalize_weights(model)
+        model.reward_bins.follow(batch.reward[0], batch.reward)
+        model.value_bins.follow(targets[0], batch.reward)
+        model.discount_warmup.count_update()
         soft_update(self.target_q, model.q, config.tau)
+        self._averaged.follow()
         return metrics
 
     def load_weights(self, weights: Tensors) -> None:

@@ -54,7 +54,7 @@ def resolve(
         defaults.setdefault("env.frame_stack", _RENDERED_FRAMES if renders else 1)
 
     if "data.path" in given and given["data.path"].value:
-        defaults |= algorithm.data_defaults
+        defaults |= {"replay.recency": 1.0, **algorithm.data_defaults}  # A data set has no age.
 
     config_type = run_config_type(name, algorithm)
     of_preset = _validate(config_type, {**algorithm.presets[preset], "algorithm": name}, {}).method
@@ -64,6 +64,7 @@ def resolve(
         defaults["actors.envs"] = _envs_per_actor(config, spec, given.get("actors.envs"))
         config = _validate(config_type, defaults, given)
         derived = config.method.task_defaults(spec, config.actors.total_envs)
+        derived |= config.method.preset_defaults(preset, spec)
         config = _validate(config_type, derived | defaults, given)
         derived |= _derived(config, spec, data_rows, "updates" in given)
         config = _validate(config_type, derived | defaults, given)

@@ -73,7 +73,7 @@ class RunConfig(Settings):
     algorithm: str = "tdmpc2"
     """The algorithm, whose own settings go under its name."""
     preset: Annotated[str, DERIVED] = ""
-    """A named set of defaults. `auto`: the published one if the learner has a GPU, else `small`."""
+    """A named set of defaults. `auto`: `small`, or with a GPU `large` or else `published`."""
     steps: PositiveInt = 500_000
     """Steps to collect, over all actors. A step is one decision."""
     updates: Annotated[PositiveInt, DERIVED] = 1

@@ -16,7 +16,7 @@ from planfleet.deploy.settings.data import DataConfig
 from planfleet.deploy.settings.dialect import to_text
 from planfleet.deploy.settings.resolve import implied, resolve
 from planfleet.deploy.settings.schema import RunConfig, all_fields
-from planfleet.deploy.settings.sources import TYPED_AGAIN, Setting, from_file
+from planfleet.deploy.settings.sources import TYPED_AGAIN, Setting
 from planfleet.deploy.store import policy_file, run_folder
 from planfleet.deploy.store.checkpoint import FOLDER, Checkpoint
 from planfleet.deploy.store.files import Damaged, writing_to
@@ -25,7 +25,7 @@ from planfleet.deploy.store.recovery import latest_checkpoint
 
 def settings_for(folder: Path, given: Sequence[Setting]) -> list[Setting]:
     """What was derived when the run began stays as it is, also where `auto` is given again."""
-    stored, fields = from_file(folder / run_folder.CONFIG), all_fields()
+    stored, fields = run_folder.read_settings(folder), all_fields()
     fixed = (before := resolve(stored)).fixed_values()
     if not fixed["task"]:
         raise InputError(f"{folder / run_folder.CONFIG} is damaged: it names no task.")
@@ -89,7 +89,7 @@ def repair_policy_file(folder: Path, summary: dict[str, Any]) -> None:
     """Writes a finished run's policy file again if it is damaged, since nothing else would."""
     if _whole(folder / policy_file.NAME):
         return
-    config, best = resolve(from_file(folder / run_folder.CONFIG)), _whole(folder / policy_file.BEST)
+    config, best = resolve(run_folder.read_settings(folder)), _whole(folder / policy_file.BEST)
     if best and summary["reason"] == "stop_at_return":
         content = best.spec, best.weights, best.eval_return
     elif checkpoint := latest_checkpoint(folder, salvage=True):

@@ -13,6 +13,7 @@ from planfleet.common.messages import Weights
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting, from_mapping
+from planfleet.deploy.settings.stored import as_trained
 from planfleet.deploy.store.files import Damaged, read_stamped, stamp, write_atomically
 
 NAME = "policy.safetensors"
@@ -58,7 +59,7 @@ def read_policy(given: Path) -> StoredPolicy:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         return StoredPolicy(
             given,
-            settings=from_mapping(header["settings"], origin=str(path)),
+            settings=as_trained(from_mapping(header["settings"], origin=str(path))),
             spec=TaskSpec.model_validate(header["spec"]),
             weights=Weights(header["updates"], arrays),
             eval_return=header["eval_return"],

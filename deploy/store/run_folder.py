@@ -12,6 +12,8 @@ from typing import Any
 from planfleet.common.errors import InputError
 from planfleet.deploy.settings.render import render
 from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.settings.sources import Setting, from_file
+from planfleet.deploy.settings.stored import as_trained
 from planfleet.deploy.store import checkpoint, lock, metrics, policy_file
 from planfleet.deploy.store.files import Damaged, read_stamped, stamp, user_path, write_atomically
 
@@ -42,6 +44,10 @@ def existing(run_dir: str | os.PathLike[str]) -> Path:
             problem = f"it needs {CONFIG}, and {SUMMARY} or {checkpoint.FOLDER}/"
         raise InputError(f"{folder} is not a run folder: {problem}.")
     return folder.absolute()
+
+
+def read_settings(folder: Path) -> list[Setting]:
+    return as_trained(from_file(folder / CONFIG))
 
 
 def check_usable(run_dir: str | None) -> None:

@@ -11,10 +11,6 @@ from rich.text import Text
 from planfleet.deploy.console.output import say
 
 _PLAIN_EVERY_SECONDS = 10.0
-ADVICE = {
-    "learner": "more actors cannot help; a GPU, a smaller preset or fewer updates would",
-    "actors": "raise actors.count if there are spare cores, or make acting cheaper",
-}
 
 
 class Status(NamedTuple):
@@ -31,6 +27,17 @@ class Status(NamedTuple):
     seconds_left: float | None
     bottleneck: str | None
     unit: str = "steps"
+    by_rollouts: bool = False
+
+    @property
+    def advice(self) -> str | None:
+        if self.bottleneck == "actors":
+            return "raise actors.count if there are spare cores, or make acting cheaper"
+        if self.bottleneck != "learner":
+            return None
+        if self.by_rollouts:
+            return "more actors cannot help; a GPU, a smaller preset or fewer epochs would"
+        return "actors wait; lower updates_per_step and raise steps to put them to use"
 
     def parts(self) -> list[str]:
         left = "-" if self.seconds_left is None else _clock(self.seconds_left)
@@ -53,7 +60,7 @@ class Progress:
     def show(self, status: Status) -> None:
         if self._live is not None:
             steps, returns, speed, clock = status.parts()
-            advice = ADVICE.get(status.bottleneck or "")
+            advice = status.advice
             lines = Group(
                 ProgressBar(total=status.total_steps, completed=status.steps, width=60),
                 Text(f"\n{steps}  {clock}\n{returns}  {speed}"),

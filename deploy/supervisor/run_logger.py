@@ -151,6 +151,7 @@ class RunLogger:
         stats, counters, last = self.stats, self.counters(), self._saved.last
         roles = self._role_rows(training=phase != "evaluating") if phase else []
         working = [r["role"] for r in roles if r["phase"] in ("working", "leaving")]
+        shown = self._status(phase) if phase else None
         return {
             "status": status,
             "phase": phase,
@@ -165,7 +166,8 @@ class RunLogger:
             "eval_success": self._eval_success,
             "eval_steps": self.eval_steps,
             "checkpoint_steps": last.steps if last else None,
-            "bottleneck": self._status(phase).bottleneck if phase else None,
+            "bottleneck": shown and shown.bottleneck,
+            "advice": shown and shown.advice,
             "actors": sum(role.startswith("actor") for role in working),
             "roles": roles,
         }
@@ -191,6 +193,7 @@ class RunLogger:
             steps=self.clock,
             total_steps=self._config.length,
             unit=self._config.clock_unit,
+            by_rollouts=self._by_rollouts,
             train_return=self._train_return(),
             eval_return=self._eval_return,
             steps_per_second=rates.steps_per_second,

@@ -41,3 +41,13 @@ def test_a_loss_that_is_not_finite_changes_nothing(network, adam):
     adam.minimize(network(torch.ones(3)).sum() + torch.inf)
     adam.minimize(network(torch.ones(3)).sum() * torch.nan)
     assert_close((network.state_dict(), adam.state()), before, atol=0, rtol=0)
+
+
+def test_rates_fall_with_the_root_of_the_steps_after_so_many():
+    weight, moves = torch.nn.Parameter(torch.zeros(())), []
+    adam = ClippedAdam([({"weight": weight}, 0.1)], 1e-8, 10.0, decay_after=4)
+    for _ in range(16):
+        before = weight.item()
+        adam.minimize(1.0 * weight)
+        moves.append(before - weight.item())
+    assert [moves[step - 1] for step in (1, 4, 16)] == pytest.approx([0.1, 0.1, 0.05], rel=1e-4)

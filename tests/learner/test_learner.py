@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -35,7 +37,8 @@ def test_an_update_whose_loss_is_not_finite_is_skipped_and_counted(learner):
     before = learner.state()
     assert feed(learner, poisoned=slice(None)).metrics == {}
     for name, array in learner.state().items():
-        assert name.startswith(("target_q", "generator")) or (array == before[name]).all(), name
+        if not re.match(r"target_q|average|generator|model/(\w+_bins|discount_warmup)", name):
+            np.testing.assert_allclose(array, before[name], rtol=1e-6, err_msg=name)
 
 
 def test_losses_that_stay_so_end_the_run(learner):

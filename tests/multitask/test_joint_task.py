@@ -78,9 +78,11 @@ def test_defaults_follow_each_task_and_their_number(text):
     limits = {"a-b": 100, "c-d": 500, "e-f": 250}
     joint = multitask.join({name: make_spec(episode_steps=n) for name, n in limits.items()})
     small, published = (
-        resolve(from_command_line([f"task={text}"]), gpu, joint) for gpu in (False, True)
+        resolve(from_command_line([f"task={text}", preset]), spec=joint)
+        for preset in ("preset=small", "preset=5m")
     )
     assert (small.task, small.steps, small.actors.envs) == ([*limits], 150_000, 6)
+    assert small.method.discount == published.method.discount
     assert published.method.discount == pytest.approx([0.95, 0.99, 0.98])
 
 
@@ -96,6 +98,18 @@ def test_defaults_follow_each_task_and_their_number(text):
 def test_a_bad_list_of_tasks_is_refused(words, message):
     with pytest.raises(InputError, match=message):
         resolve(from_command_line(words))
+
+
+def test_recency_favours_each_tasks_own_newest_steps():
+    joint = multitask.join({name: make_spec() for name in "ab"})
+    server = make_server(capacity=3000, batch_size=1000, spec=joint, recency=2)
+    for number, name in enumerate("ab"):
+        chunk = replace(make_chunk(number, 0, 400, sequence=number), truncated=True)
+        push(server, 0, [multitask.Padding(joint, name).pad(chunk)])
+    obs = server.sample().obs
+    for number in range(2):
+        starts = obs["state"][:, 0, :, 1][obs[TASK][:, 0] == number]
+        assert (starts >= 300).mean() == pytest.approx(0.5, abs=0.03)
 
 
 def test_each_batch_has_equal_shares_of_the_tasks_that_replay_holds_however_uneven_they_are():

@@ -5,9 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from planfleet import InputError
-from planfleet.algorithms.networks import bins
 from planfleet.algorithms.tdmpc2 import losses, planner
-from planfleet.algorithms.tdmpc2.model import scaled_entropy, two_values
+from planfleet.algorithms.tdmpc2.model import scaled_entropy
 from planfleet.common import multitask
 from planfleet.common.protocols import Compute, Inputs
 from planfleet.common.specs import TASK
@@ -93,7 +92,7 @@ def test_targets_and_plans_use_each_tasks_own_discount(config):
 
     def value(z):
         action = model.sample_action(z, torch.zeros(3)) * used[0].view(*z.shape[:-1], 3)
-        return two_values(model.q, z, action, heads)
+        return model.two_values(z, action, {"heads": heads})
 
     noise = {"action": torch.zeros(3), "last_action": torch.zeros(3), "heads": heads}
     target = losses.td_target(model, model.q, z, batch, noise)
@@ -103,7 +102,7 @@ def test_targets_and_plans_use_each_tasks_own_discount(config):
     task_info = model.task_info({name: stacks[0, :, None] for name, stacks in obs.items()})
     found, _ = planner.score(model, start, None, task_info, action[None], noise, config, False)
     last = value(model.dynamics(start, action)).mean(0)
-    assert_close(found, bins.decode(model.reward(start, action)) + own[:, None] * last)
+    assert_close(found, model.reward_bins.decode(model.reward(start, action)) + own[:, None] * last)
 
 
 def test_a_list_of_discounts_must_have_one_for_each_task(config):

@@ -7,11 +7,12 @@ from planfleet.replay.server import ReplayServer
 from tests.fakes import make_spec
 
 
-def make_server(capacity=1000, window_steps=3, batch_size=64, spec=None, seed=0):
+def make_server(capacity=1000, window_steps=3, batch_size=64, spec=None, seed=0, **settings):
     """One that may always be sampled."""
     schedule = Schedule(10**9, 0, None, envs_per_actor=1, total_envs=1)
     needs = DataNeeds(window_steps, batch_size)
-    return ReplayServer(ReplayConfig(capacity=capacity), spec or make_spec(), needs, schedule, seed)
+    config = ReplayConfig(capacity=capacity, **settings)
+    return ReplayServer(config, spec or make_spec(), needs, schedule, seed)
 
 
 def push(server, actor, chunks):

@@ -100,6 +100,14 @@ def test_every_step_starts_a_window_equally_often_even_in_one_step_episodes():
     assert list(starts.values()) == pytest.approx([starts.total() / 74] * 74, rel=0.15)
 
 
+def test_recency_favours_the_newest_steps_of_a_ring_and_leaves_none_out():
+    server = make_server(capacity=801, batch_size=4096, recency=3)
+    push(server, 0, [make_chunk(0, 0, 2000)])
+    starts = server.sample().obs["state"][:, 0, :, 1]
+    assert set(starts.flat) == set(range(1200, 2000))
+    assert (starts >= 1900).mean() == pytest.approx(0.5, abs=0.07)
+
+
 def test_a_termination_is_flagged_on_its_own_step_at_every_place_in_a_window():
     server = make_server()
     push(server, 0, [make_chunk(0, 0, 6, truncated=True)])

@@ -15,7 +15,6 @@ import torch
 import planfleet
 from planfleet import InputError
 from planfleet.actors import evaluator
-from planfleet.algorithms.networks import bins
 from planfleet.commands.evaluate import evaluate
 from planfleet.deploy.settings.sources import from_command_line
 from tests.runs.folders import logged, summary
@@ -158,7 +157,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(terminate, value):
     )
     model = planfleet.load(run.dir)._controller.policy.model
     z = model.encode({"state": torch.zeros(1, 1, 1)})
-    learned = bins.decode(model.q(torch.cat([z, torch.zeros(1, 1)], -1)))
+    learned = model.value_bins.decode(model.q(torch.cat([z, torch.zeros(1, 1)], -1)))
     assert learned.mean().item() == pytest.approx(value, rel=0.1)
 
 

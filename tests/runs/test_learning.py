@@ -15,6 +15,9 @@ pytestmark = pytest.mark.learning
         ("Pendulum-v1", -200, 40_000, {"count": 8, "envs": 8}),
         ("InvertedPendulum-v5", 950, 30_000, {}),
         ("walker-walk", 900, 50_000, {}),
+        ("CartPole-v1", 475, 15_000, {}),
+        ("quadruped-walk", 900, 150_000, {}),
+        ("humanoid-stand", 200, 150_000, {}),
     ],
 )
 def test_the_default_settings_solve(task, goal, steps, actors):
@@ -25,7 +28,6 @@ def test_the_default_settings_solve(task, goal, steps, actors):
 @pytest.mark.parametrize(
     ("task", "goal", "settings"),
     [
-        ("CartPole-v1", 475, {}),
         ("examples.brake:Brake", 17, {"env": {"frame_stack": 2}}),
         ("examples.beacon:Beacon", 16, {}),
         ("examples.courier:Courier", 1.9, {}),
@@ -55,6 +57,11 @@ def test_planet_solves_what_one_observation_does_not_show(task, goal, env):
     assert run.summary["eval_return"] >= goal
 
 
+def test_planet_balances_a_pole_in_few_steps():
+    settings = {"task": "CartPole-v1", "steps": 15_000, "stop_at_return": 475}
+    assert planfleet.train(algorithm="planet", seed=1, **settings).summary["eval_return"] >= 475
+
+
 def test_one_model_learns_three_tasks_of_two_sizes():
     goals = {"walker-stand": 825, "walker-walk": 780, "cartpole-swingup": 700}
     run = planfleet.train(task=[*goals], steps=90_000, seed=1)
@@ -66,6 +73,7 @@ def test_one_model_learns_three_tasks_of_two_sizes():
     ("algorithm", "task", "goal", "steps", "memory"),
     [
         ("sac", "Pendulum-v1", -200, 20_000, None),
+        ("sac", "walker-walk", 900, 60_000, None),
         ("sac", "CartPole-v1", 475, 100_000, None),
         ("ppo", "CartPole-v1", 500, 100_000, None),
         ("ppo", "InvertedPendulum-v5", 950, 200_000, None),

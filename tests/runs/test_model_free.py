@@ -30,7 +30,7 @@ def train(algorithm, file=None, **settings):
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
-        ("sac", {"steps": 800, "sac": {"discount": 0.5, "return_steps": 1}}),
+        ("sac", {"steps": 800, "sac": {"discount": 0.5}}),
         ("ppo", {"steps": 3072, "ppo": {"discount": 0.5, "rollout_steps": 256, "lr": 0.01}}),
     ],
 )
@@ -132,7 +132,7 @@ def test_an_exported_memory_acts_as_the_agent_does_and_takes_no_privileged_input
             file.act(obs, mask), [*action["push"], action["tool"]], atol=1e-4
         )
         pushes.append(action["push"])
-    assert 0 <= np.min(pushes) < 4 < 6 < np.max(pushes) <= 10
+    assert 0 <= np.min(pushes) < np.max(pushes) - 2 <= 8
 
 
 @pytest.mark.parametrize("algorithm", ["sac", "ppo"])

@@ -1,6 +1,7 @@
 """What released versions stored still opens. tests/data/README.md says what each folder is."""
 
 import shutil
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 
 import planfleet
 from planfleet.commands.status import describe
-from planfleet.deploy.store.policy_file import BEST
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.store.policy_file import BEST, read_policy
 from planfleet.deploy.store.recovery import latest_checkpoint
+from planfleet.deploy.store.run_folder import read_settings
 from tests.runs.folders import logged
 
 DATA, RUN = Path(__file__).parents[1] / "data", Path("run")
@@ -56,6 +59,25 @@ def test_stored_policies_with_memories_act_as_they_did():
     torques = [sac.act([1, 0, speed])[0] for speed in (0, 2, -2)]
     np.testing.assert_allclose(torques, [0.071063, 0.069887, 0.079325], atol=1e-5)
     assert [ppo.act([0, v, -v, v * v]) for v in (1, -1, 0.2, -0.2, 2, -2)] == [0, 0, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["run-v1", "run-v1-tasks", "run-v1-sac"])
+def test_a_key_that_a_stored_run_lacks_keeps_its_old_meaning_whatever_the_preset_says(name):
+    old = {"tdmpc2.return_steps": 1, "tdmpc2.target_entropy": None, "tdmpc2.average_rate": 1}
+    old |= {"tdmpc2.follow_policy": False, "tdmpc2.unit_weights": False}
+    old |= {"sac.layer_norm": False, "sac.bins": None, "sac.average_rate": 1}
+    for settings in (read_settings(DATA / name), read_policy(DATA / name).settings):
+        config = resolve(settings)
+        own = {key: value for key, value in old.items() if key.startswith(config.algorithm)}
+        assert config.env.normalize == (name == "run-v1-sac")
+        assert config.preset in ("tiny", "small")
+        assert {key: attrgetter(key)(config) for key in own} == own
+
+
+def test_a_stored_policy_network_of_tdmpc2_acts_as_it_did():
+    agent = planfleet.load(DATA / "run-v1", tdmpc2={"plan": False})
+    torques = [agent.act([1, 0, speed])[0] for speed in (0, 2, -2)]
+    np.testing.assert_allclose(torques, [-0.08575, -0.10918, -0.07627], atol=2e-5)
 
 
 def test_a_data_set_of_format_version_1_trains(monkeypatch):

@@ -8,7 +8,6 @@ from typing import Any
 
 from planfleet.deploy.console import notices
 from planfleet.deploy.store import lock, run_folder
-from planfleet.deploy.supervisor.progress import ADVICE
 
 _STALE_SECONDS = 15.0
 _COLUMNS = ("role", "phase", "node", "pid", "lag", "restarts")
@@ -27,7 +26,7 @@ def describe(folder: Path) -> str:
     if (folder / notices.NAME).exists():
         lines.append(f"Notes and tracebacks are in {folder / notices.NAME}")
     if live and running:
-        advice = ADVICE.get(summary["bottleneck"])
+        advice = summary.get("advice")
         cause = summary["bottleneck"] or "-"
         lines.append(f"bottleneck: {cause} ({advice})" if advice else f"bottleneck: {cause}")
         if (age := time.time() - (folder / run_folder.SUMMARY).stat().st_mtime) > _STALE_SECONDS:

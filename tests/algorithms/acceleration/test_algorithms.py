@@ -28,12 +28,18 @@ TD = TDMPC2(
 PLANET = PlaNet(belief_width=16, state_width=5, hidden_width=12, horizon=3, value=True, **PLANS)
 FALLING = SMALL | {"lr": 3e-3, "lr_end": 1e-4, "sequence_steps": 2}
 ON_POLICY = FALLING | {"epochs": 1, "batch_size": 6, "clip_end": 0.05}
+OURS = dict.fromkeys(["skip_connection", "adaptive_bins", "unit_weights", "follow_policy"], True)
+OURS |= {"return_steps": 3, "horizon": 2, "target_entropy": -0.5, "average_rate": 0.5}
+TD_OURS = TD.model_copy(update=OURS)
 CASES = {
     "tdmpc2": (TD, VECTORS),
     "planet": (PLANET, VECTORS),
     "sac": (SAC(**FALLING), HYBRID),
     "ppo": (PPO(**ON_POLICY), HYBRID),
     "tdmpc2-mixed": (TD, MIXED),
+    "tdmpc2-ours": (TD_OURS, VECTORS),
+    "tdmpc2-ours-mixed": (TD_OURS.model_copy(update={"skip_connection": False}), MIXED),
+    "sac-ours": (SAC(layer_norm=True, bins=11, average_rate=0.5, **FALLING), HYBRID),
     "planet-mixed": (PLANET, MIXED),
     "sac-gru": (SAC(memory="gru", burn_in=1, **FALLING), HYBRID),
     "sac-transformer": (SAC(memory="transformer", burn_in=1, **FALLING), HYBRID),

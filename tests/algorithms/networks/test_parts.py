@@ -5,7 +5,6 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from planfleet.algorithms.networks import bins
 from planfleet.algorithms.networks.activations import mish, simnorm
 from planfleet.algorithms.networks.layers import MLP, Ensemble
 
@@ -61,12 +60,3 @@ def test_dropout_acts_between_the_first_product_and_its_norm():
     assert_close(ensemble(x, None, torch.full((2, 6, 16), 3.0)), ensemble(x), atol=1e-3, rtol=1e-3)
     all_dropped = ensemble(x, None, torch.zeros(2, 6, 16))
     assert_close(all_dropped, all_dropped[:, :1].expand_as(all_dropped))
-
-
-@pytest.mark.parametrize("value", [0.0, 0.37, -5.0, 1234.5, 1e9, -1e9])
-def test_the_distribution_that_minimises_the_loss_decodes_to_the_target(value):
-    logits = torch.zeros(101, requires_grad=True)
-    bins.cross_entropy(logits, torch.tensor(value)).backward()
-    two_hot = (1 / 101 - logits.grad).clamp(min=0)
-    assert (two_hot > 1e-4).sum() <= 2
-    assert bins.decode(two_hot.log()) == pytest.approx(min(max(value, -22025), 22025), 1e-3, 1e-5)

@@ -34,7 +34,9 @@ def test_the_hybrid_value_takes_the_lower_twin_and_adds_every_entropy():
     batch, noise = played(config, model, windows=40), torch.ones(1, 40, 2)
     distribution = windows.action_distributions(model.actor, batch, slice(1))
     features = windows.features(model.critic, batch, slice(1))
-    found, _ = soft_value(model.actor, model.critic, distribution, features, TEMPERATURES, noise)
+    found = sum(
+        soft_value(model.actor, model.critic, distribution, features, TEMPERATURES, noise)[:2]
+    )
 
     values, entropy = distribution.gaussian.squashed(noise)
     probs = distribution.log_probs.exp()
@@ -65,11 +67,13 @@ def test_a_target_is_its_own_rewards_and_the_value_where_they_end(memory):
     distribution = windows.action_distributions(model.actor, batch, slice(None))
     features = windows.features(model.critic, batch, slice(None))
     noise = torch.zeros(rows, 6, 2)
-    value, _ = soft_value(model.actor, model.critic, distribution, features, TEMPERATURES, noise)
+    value = sum(
+        soft_value(model.actor, model.critic, distribution, features, TEMPERATURES, noise)[:2]
+    )
     r = batch.reward
     wanted = r[:-2] + r[1:-1] / 2 + r[2:] / 4 + value[3:] / 8
     noise = noise if memory else noise[:1]
-    _, terms = critic_loss(model, model.critic, batch, features[:-3], TEMPERATURES, noise, config)
+    *_, terms = critic_loss(model, model.critic, batch, features[:-3], TEMPERATURES, noise, config)
     torch.testing.assert_close(terms["learner/value"], wanted.mean())
 
 
@@ -110,6 +114,24 @@ def test_a_constant_reward_is_worth_its_discounted_sum_unless_it_terminates(term
     *_, last = (updater.update(batch) for _ in range(150))
     assert last["learner/value"] == pytest.approx(value, abs=0.1)
     assert last["loss/critic"] < 0.01
+
+
+@pytest.mark.parametrize("reward", [0.01, -3000.0])
+def test_critics_with_bins_learn_a_reward_of_any_size_for_each_choice(reward):
+    config = SAC(layer_norm=True, bins=21, discount=0.5, lr=0.02, tau=0.5, **SMALL)
+    updater = config.make_updater(HYBRID, Compute(), 0)
+    batch = played(config, updater.model, windows=32)
+    chosen = batch.action[..., 2]
+    batch = batch._replace(reward=reward * chosen, terminated=batch.mask)
+    for _ in range(150):
+        updater.update(batch)
+    critic = updater.model.critic
+    q = critic(windows.features(critic, batch, slice(1)), batch.action[..., :2])[0]
+    of_first_branch = (q * batch.action[..., 2:])[..., :2].sum(-1)
+    assert 0 < chosen.mean() < 1
+    torch.testing.assert_close(of_first_branch / reward, chosen, atol=0.15, rtol=0)
+    torch.testing.assert_close(critic.heads[0].layers[0].weight.norm(dim=1), torch.ones(16))
+    assert updater.target.bins.state_dict() == critic.bins.state_dict()
 
 
 def test_replayed_updates_repeat_exactly():

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from planfleet.algorithms.networks import bins
 from planfleet.algorithms.tdmpc2 import losses, planner
 from planfleet.algorithms.tdmpc2.algorithm import TDMPC2
 from planfleet.algorithms.tdmpc2.tasks import TaskInfo
@@ -43,8 +42,8 @@ def outputs(model, target_q, batch, data):
         "policy_mode": mean.tanh(),
         "policy_log_std": log_std,
         "policy_sample": model.sample_action(z, data["in/noise"]),
-        "reward": bins.decode(model.reward(z, action)),
-        "q": bins.decode(model.q(z, action)),
+        "reward": model.reward_bins.decode(model.reward(z, action)),
+        "q": model.value_bins.decode(model.q(z, action)),
         "plan_value": planner.score(
             model,
             z[:, None],

@@ -5,7 +5,6 @@ import torch
 from torch.testing import assert_close
 
 from planfleet.algorithms.tdmpc2 import losses, planner
-from planfleet.algorithms.tdmpc2.model import two_values
 from planfleet.algorithms.tdmpc2.tasks import TaskInfo
 from planfleet.common.protocols import STORED, Compute
 from tests.fakes import make_batch, make_spec
@@ -46,6 +45,6 @@ def test_a_disagreement_weight_of_1_scores_a_plan_by_the_lower_q_head(config):
     )
 
     z = model.dynamics(z, raw_actions[0])
-    values = two_values(model.q, z, model.sample_action(z, noise["last_action"]), noise["heads"])
+    values = model.two_values(z, model.sample_action(z, noise["last_action"]), noise)
     assert (values[0] - values[1]).abs() > 0.01
     assert_close(found, config.discount * values.amin(0), atol=1e-5, rtol=1e-4)

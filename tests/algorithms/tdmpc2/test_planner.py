@@ -3,7 +3,6 @@ import torch
 from torch.testing import assert_close
 
 from planfleet.algorithms import planning
-from planfleet.algorithms.networks import bins
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.common.protocols import Compute, Inputs
 from tests.fakes import make_spec
@@ -24,7 +23,8 @@ def make_policy(config, terminates=False, compute=Compute()):  # noqa: B008
         name: 0.3 * torch.randn(value.shape, generator=generator)
         for name, value in policy.model.named_parameters()
     }
-    policy.load_weights(weights | {"task_terminates": torch.tensor(terminates)})
+    weights["task_terminates"] = torch.tensor(terminates)
+    policy.load_weights(policy.model.state_dict() | weights)
     return policy
 
 
@@ -52,12 +52,12 @@ def plain_plan(model, config, obs, previous, noise, env):
         drawn = (mean[:, None] + std[:, None] * noise["candidates"][i, :, env]).clamp(-1, 1)
         actions, rolled, total, alive = torch.cat([torch.stack(proposed), drawn], 1), z, 0, 1
         for t in range(config.horizon):
-            total += 0.99**t * alive * bins.decode(model.reward(rolled, actions[t]))
+            total += 0.99**t * alive * model.reward_bins.decode(model.reward(rolled, actions[t]))
             rolled = model.dynamics(rolled, actions[t])
             ends = model.termination(rolled)[:, 0].sigmoid() * model.task_terminates
             alive = alive * (ends <= 0.5 if config.survival == "threshold" else 1 - ends)
         last = model.sample_action(rolled, noise["last_action"][i, env])
-        values = bins.decode(model.q(torch.cat([rolled, last], -1)))
+        values = model.value_bins.decode(model.q(torch.cat([rolled, last], -1)))
         total += 0.99**3 * alive * values[noise["heads"][i].argsort()[-2:]].mean(0)
         best = total.argsort(descending=True)[: config.elites]
         weights = (0.5 * total[best]).softmax(0)

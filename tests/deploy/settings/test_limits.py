@@ -16,6 +16,7 @@ from tests.untidy import Plain
 UNBOUNDED = {
     *("steps", "updates", "warmup_steps", "seed", "env.max_steps", "data.first_updates"),
     *("eval.every", "eval.max_steps", "checkpoint.keep", "env.camera", "tdmpc2.policy_horizon"),
+    *("tdmpc2.lr_decay_after", "sac.lr_decay_after", "tdmpc2.discount_warmup"),
 }
 """Whole numbers that take no memory."""
 

@@ -132,8 +132,8 @@ def test_a_folders_name_is_taken_as_typed(name):
     ("words", "gpu", "preset"),
     [
         ("", False, "small"),
-        ("", True, "5m"),
-        ("preset=auto", True, "5m"),
+        ("", True, "large"),
+        ("preset=auto", True, "large"),
         ("learner.device=cpu", True, "small"),
     ],
 )

@@ -35,6 +35,12 @@ def test_a_terminal_gets_a_live_display_that_says_what_would_help(capsys, monkey
     )
 
 
+def test_waiting_actors_are_offered_updates_per_step_only_where_it_has_an_effect():
+    assert "lower updates_per_step" in STATUS.advice
+    assert "updates_per_step" not in STATUS._replace(by_rollouts=True).advice
+    assert STATUS._replace(bottleneck="neither").advice is None
+
+
 def test_a_notice_that_many_roles_give_is_shown_once(capsys, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [logging.StreamHandler()])
     with showing_notices():

@@ -13,7 +13,7 @@ from planfleet.common.reports import log
 from planfleet.deploy.settings.dialect import to_text
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.settings.sources import from_file, from_mapping
+from planfleet.deploy.settings.sources import from_mapping
 from planfleet.deploy.store import metrics, run_folder
 
 Axis = Literal["steps", "frames", "seconds"]
@@ -69,7 +69,7 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
         folders |= {folder.resolve(): folder for folder in found}
     for folder in folders.values():
         run_folder.read_summary(folder)  # It refuses a newer version.
-    return [Run(f, resolve(from_file(f / run_folder.CONFIG))) for f in folders.values()]
+    return [Run(f, resolve(run_folder.read_settings(f))) for f in folders.values()]
 
 
 def curves_of(runs: Sequence[Run], axis: Axis, tag: str) -> list[Curve]:
