@@ -1,9 +1,10 @@
 """The worth of each of planfleet's changes to TD-MPC2: the return of `small` with that one undone.
 
-    python benchmarks/ablations.py [--tasks walker-run ...] [--steps 40k] [--undo return_steps ...]
+    python benchmarks/ablations.py [--tasks walker-run ...] [--steps 30k] [--undo return_steps ...]
 
 Runs are inline and end at a number of steps, so the machine does not matter, and one runs on each
-core. The policy then plays fresh episodes, with and without its planner.
+core. The policy then plays fresh episodes, with and without its planner. `lr_decay_after` has an
+effect only after 40,000 steps, and `survival` only on a task that terminates, such as Hopper-v5.
 """
 
 import itertools
@@ -19,7 +20,7 @@ UNDONE = {
     "return_steps": ["tdmpc2.return_steps=1"],
     "recency": ["replay.recency=1"],
     "consistency_weight": ["tdmpc2.consistency_weight=20"],
-    "normalize": ["env.normalize=false"],
+    "normalize": ["env.normalize=false", "tdmpc2.skip_connection=true"],
     "skip_connection": ["tdmpc2.skip_connection=false"],
     "adaptive_bins": ["tdmpc2.adaptive_bins=false"],
     "unit_weights": ["tdmpc2.unit_weights=false"],
@@ -30,6 +31,7 @@ UNDONE = {
     ],
     "follow_policy": ["tdmpc2.follow_policy=false"],
     "policy_share": ["tdmpc2.policy_share=0"],
+    "survival": ["tdmpc2.survival=threshold"],
     "discount_warmup": ["tdmpc2.discount_warmup=0"],
     "lr_decay_after": ["tdmpc2.lr_decay_after=null"],
 }
@@ -38,8 +40,8 @@ _FRESH_SEED = 1000
 
 def main() -> None:
     parser = arguments(__doc__, "ablations")
-    parser.add_argument("--tasks", nargs="+", default=["walker-run", "quadruped-walk"])
-    parser.add_argument("--steps", default="40k")
+    parser.add_argument("--tasks", nargs="+", default=["walker-run"])
+    parser.add_argument("--steps", default="30k")
     parser.add_argument("--undo", nargs="+", choices=UNDONE, default=list(UNDONE))
     parser.add_argument("--seeds", type=int, nargs="+", default=[51])
     args = parser.parse_args()

@@ -31,7 +31,7 @@ def trained(task: str, goal: str, form: str, words: list[str], folder: Path) -> 
     ratio, settings = FORMS[form]
     words = [f"task={task}", "runtime=inline", f"updates_per_step={ratio}", *settings, *words]
     words += [f"steps={_MOST_UPDATES / ratio:.0f}", f"eval.every={_EVALUATE_EVERY / ratio:.0f}"]
-    summary = Training(folder, [*words, f"stop_at_return={goal}"]).finish()
+    summary = Training(folder, [*words, f"stop_at_return={goal}"], OMP_NUM_THREADS="1").finish()
     rows = list(metrics.read_rows(folder))
 
     def seconds(share: str, rate: str) -> float:

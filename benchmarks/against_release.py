@@ -47,7 +47,8 @@ def serve(words: list[str], images: bool, envs: int, precision: str, threads: in
 
     tune_process(threads)
     torch.manual_seed(0)
-    config, spec = workloads.settings(words), workloads.PICTURES if images else workloads.SPEC
+    spec = workloads.PICTURES if images else workloads.SPEC
+    config = workloads.settings(words, spec)
     call = (
         workloads.plan(config, envs, precision, spec)
         if envs

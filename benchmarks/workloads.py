@@ -24,6 +24,7 @@ SPEC = TaskSpec(
     obs={"state": ObsSpec(shape=(OBS,), dtype="float32")},
     action=ActionSpec(shape=(ACTIONS,), dtype="float32", low=(-1,) * ACTIONS, high=(1,) * ACTIONS),
     episode_steps=500,
+    running_statistics=True,
 )
 """walker-walk's sizes."""
 _IMAGE = ObsSpec(
@@ -37,8 +38,8 @@ _RENAMED = {"opening_extras": "first_step_extras", "lead_steps": "burn_in_steps"
 """Fields of the first release's `DataNeeds`, since its side of a comparison imports this file."""
 
 
-def settings(words: Sequence[str]) -> RunConfig:
-    return resolve(from_command_line(words), DEVICE == "cuda", SPEC)
+def settings(words: Sequence[str], spec: TaskSpec = SPEC) -> RunConfig:
+    return resolve(from_command_line(words), DEVICE == "cuda", spec)
 
 
 def random_obs(spec: TaskSpec, *leading: int) -> torch.Tensor:

@@ -140,6 +140,12 @@ class TaskSpec(Spec):
     def images(self) -> dict[str, ObsSpec]:
         return {name: part for name, part in self.obs.items() if part.kind == "image"}
 
+    @property
+    def raw_boxes(self) -> list[str]:
+        """The parts that reach the networks in the environment's own units."""
+        boxes = {name: part for name, part in self.obs.items() if part.kind == "box"}
+        return [name for name, part in boxes.items() if not (self.running_statistics or part.mean)]
+
     def unprivileged(self) -> "TaskSpec":
         """As a trained policy sees it."""
         obs = {name: part for name, part in self.obs.items() if not part.privileged}

@@ -23,8 +23,7 @@ class ScaleGuard:
 
     def __init__(self, spec: TaskSpec) -> None:
         self._spec, self._bundles, self._noted = spec, 0, set[str]()
-        boxes = {name: part for name, part in spec.obs.items() if part.kind == "box"}
-        self._raw = [n for n, part in boxes.items() if not (spec.running_statistics or part.mean)]
+        self._raw = spec.raw_boxes
 
     def prepare(self, bundle: Bundle) -> tuple[Arrays, np.ndarray]:
         """Its observations, and the rewards to learn from."""

@@ -21,10 +21,11 @@ from planfleet.common.specs import TaskSpec
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
 _DEVIATION_KEYS = ("deviation_weight", "exploring_deviation_weight")
+_EXPLORING_KEYS = ("policy_share", "exploring_deviation_weight")
 _PLANNER_KEYS = (
     *("candidates", "policy_candidates", "elites", "iterations"),
     *("temperature", "min_std", "max_std", "choice_floor", "survival"),
-    *("disagreement_weight", "follow_policy", "policy_share", *_DEVIATION_KEYS),
+    *("disagreement_weight", "follow_policy", "deviation_weight"),
 )
 
 
@@ -42,6 +43,14 @@ def _usual_discount(episode_steps: int | None) -> float:
     return min(max(1 - 5 / episode_steps, 0.95), 0.995) if episode_steps else 0.99
 
 
+def _vector_width(spec: TaskSpec) -> int:
+    """Of an observation without images, whose discrete values become one-hot."""
+    discrete = [part for part in spec.obs.values() if part.kind == "discrete"]
+    more = sum(sum(part.high) - sum(part.low) for part in discrete)
+    return spec.stack_values + spec.frame_stack * int(more)
+
+
+_DISCOUNT_WARMUP = 60_000
 _MOST_SKIPPED_VALUES = 512
 """A wider observation would make the skip connection most of every network's arithmetic."""
 _MOST_CHEAP_VALUES = 48
@@ -52,7 +61,6 @@ _IMPROVED = {
     "env.normalize": True,
     "replay.recency": 3.0,
     "tdmpc2.return_steps": 3,
-    "tdmpc2.discount_warmup": 60_000,
     "tdmpc2.consistency_weight": 2.0,
     "tdmpc2.adaptive_bins": True,
     "tdmpc2.unit_weights": True,
@@ -121,8 +129,8 @@ class TDMPC2Config(Algorithm):
     latent_width: Annotated[int, Field(gt=0, multiple_of=8)] = 512
     """Width of the latent state, a multiple of 8."""
     skip_connection: Annotated[bool, DERIVED] = False
-    """The state also holds the observation itself. `auto`: in planfleet's own presets, if that has
-    no images and at most 512 values.
+    """The state also holds the observation itself. `auto`: in planfleet's own presets, if that is
+    normalised, and has no images and at most 512 values.
     """
     embedding_width: PositiveInt = 96
     """Width of each task's embedding, in a run of several."""
@@ -144,9 +152,13 @@ class TDMPC2Config(Algorithm):
     policy_horizon: NonNegativeInt | None = None
     """Predicted steps of a window on which the policy network trains. By default all."""
     discount: Annotated[Fraction | list[Fraction], DERIVED] = 0.99
-    """The discount, or one for each task. `auto`: 1 - 5 / time limit, within [0.95, 0.995]."""
-    discount_warmup: NonNegativeInt = 0
-    """Updates before the full discount applies. It starts a third as far-sighted, or at 0.97."""
+    """The discount, or one for each task. `auto`: 1 - 5 / time limit, within [0.95, 0.995], or 0.99
+    without a limit.
+    """
+    discount_warmup: Annotated[NonNegativeInt, DERIVED] = 0
+    """Updates before the full discount applies. It starts a third as far-sighted, or at 0.97.
+    `auto`: 60,000 in planfleet's own presets, unless you give a `discount`.
+    """
     return_steps: PositiveInt = 1
     """Above 1, a window has at least so many steps, and TD targets sum the rewards to its end."""
     batch_size: PositiveInt = 256
@@ -175,8 +187,10 @@ class TDMPC2Config(Algorithm):
     """Weight of the loss that predicts action masks, with which a plan's later steps comply."""
     entropy_weight: NonNegativeFloat = 1e-4
     """Weight of the policy's entropy bonus. With `target_entropy`, it is the weight at first."""
-    target_entropy: float | None = None
-    """The entropy of each continuous action dimension, for which the bonus's weight is tuned."""
+    target_entropy: Annotated[float, Field(le=0.69)] | None = None
+    """The entropy of each continuous action dimension, for which the bonus's weight is tuned.
+    Uniform actions have the most, ln 2.
+    """
     choice_entropy_weight: NonNegativeFloat = 0.01
     """Weight of the policy's entropy bonus for discrete actions."""
     saturation_weight: NonNegativeFloat = 0.0
@@ -256,6 +270,7 @@ class TDMPC2Config(Algorithm):
         return {
             "warmup_steps": max(1000, 5 * (spec.episode_steps or 0)),
             "tdmpc2.discount": discounts or _usual_discount(spec.episode_steps),
+            "tdmpc2.discount_warmup": 0,
             "tdmpc2.skip_connection": False,
             "tdmpc2.horizon": 3,
             "tdmpc2.policy_share": 0.0,
@@ -265,9 +280,12 @@ class TDMPC2Config(Algorithm):
     def preset_defaults(self, preset: str, spec: TaskSpec) -> dict[str, Any]:
         if preset not in ("tiny", "small", "large"):
             return {}
-        skips = not spec.images and spec.stack_values <= _MOST_SKIPPED_VALUES
-        is_costly = skips and spec.stack_values > _MOST_CHEAP_VALUES
+        given, width = self.model_fields_set, _vector_width(spec)
+        suits = not spec.images and not spec.raw_boxes and width <= _MOST_SKIPPED_VALUES
+        skips = self.skip_connection if "skip_connection" in given else suits
+        is_costly = skips and width > _MOST_CHEAP_VALUES
         return {
+            "tdmpc2.discount_warmup": 0 if "discount" in given else _DISCOUNT_WARMUP,
             "tdmpc2.skip_connection": skips,
             "tdmpc2.horizon": 1 if is_costly and preset != "large" else 3,
             "tdmpc2.policy_share": 0.0 if spec.tasks else 0.25,
@@ -278,7 +296,9 @@ class TDMPC2Config(Algorithm):
 
     def unused_keys(self) -> dict[str, str]:
         idle = {} if self.follow_policy else dict.fromkeys(_DEVIATION_KEYS, "follow_policy=false")
-        idle |= {} if self.plan else dict.fromkeys(_PLANNER_KEYS, "plan=false")
+        idle |= {} if self.plan else dict.fromkeys([*_PLANNER_KEYS, *_EXPLORING_KEYS], "plan=false")
+        if "skip_connection" in self.model_fields_set and not self.skip_connection:
+            idle["observation_weight"] = "skip_connection=false"
         return {f"tdmpc2.{key}": f"tdmpc2.{reason}" for key, reason in idle.items()}
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:

@@ -12,6 +12,7 @@ from planfleet.actors.keywords import encoded, plain
 from planfleet.common.errors import InputError
 from planfleet.deploy.settings import dialect, hints
 from planfleet.deploy.settings.schema import all_fields
+from planfleet.deploy.settings.stored import as_trained
 
 _MOST_VALUES = 10_000_000
 TYPED_AGAIN = "as typed"
@@ -41,7 +42,7 @@ def from_command_line(words: Sequence[str]) -> list[Setting]:
         if position == 0 and (not equals or os.path.isfile(word)):  # noqa: PTH113 (never raises)
             if not word.endswith((".yaml", ".yml")) and not os.path.exists(word):  # noqa: PTH110
                 raise InputError(f"{word} is no settings file. Did you mean task={word}?")
-            settings += from_file(Path(word))
+            settings += from_given_file(Path(word))
         elif not equals or not key:
             raise InputError(f"{word} is not a setting: write key=value, with no spaces around =.")
         elif _is_text(key):
@@ -78,6 +79,13 @@ def _check_size(key: str, value: Any) -> None:
 
     if size(value, str(key).count(".")) > _MOST_VALUES:
         raise InputError(f"{key} holds more than {_MOST_VALUES:,} values.")
+
+
+def from_given_file(path: Path) -> list[Setting]:
+    """A run's own file repeats that run, whatever its preset has become."""
+    settings = from_file(path)
+    is_stored = path.name == "config.yaml" and path.with_name("summary.json").exists()
+    return as_trained(settings) if is_stored else settings
 
 
 def from_file(path: Path) -> list[Setting]:

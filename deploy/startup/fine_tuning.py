@@ -20,8 +20,9 @@ _OF_INPUTS = [f"env.{key}" for key in FIXED_IN_ENV if key != "action_repeat"]
 def with_inherited(given: Sequence[Setting]) -> list[Setting]:
     """The policy's settings, under those given.
 
-    Naming a preset sets the algorithm's aside. Naming another task keeps only those of `env` that
-    decide what the networks see and predict.
+    Naming a preset sets the algorithm's aside, but for the networks' form if it is the policy's own
+    preset, which may have changed since. Naming another task keeps only those of `env` that decide
+    what the networks see and predict.
     """
     last = {setting.key: setting.value for setting in given}
     if not isinstance(path := last.get("init_from"), str):
@@ -31,13 +32,15 @@ def with_inherited(given: Sequence[Setting]) -> list[Setting]:
     before = resolve(stored.settings)
     if last.get("algorithm", before.algorithm) != before.algorithm:
         raise InputError(f"{path} is a policy of {before.algorithm}, not of {last['algorithm']}.")
-    groups = ["algorithm"]
+    groups, keys = ["algorithm"], [*_OF_INPUTS]
     if last.get("preset", "auto") == "auto":
         groups += "preset", before.algorithm
         given = [setting for setting in given if setting.key != "preset"]
+    elif last["preset"] == before.preset:
+        keys += [f"{before.algorithm}.{key}" for key in before.method.fixed_keys]
     if given_tasks(given) in ([], before.tasks):
         groups += "task", "env"
-    inherited = [s for s in stored.settings if s.key.split(".")[0] in groups or s.key in _OF_INPUTS]
+    inherited = [s for s in stored.settings if s.key.split(".")[0] in groups or s.key in keys]
     follow = implied(before.method, given) if before.algorithm in groups else []
     return [*inherited, *follow, *given]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from planfleet.common.errors import InputError
 from planfleet.deploy import launch
-from planfleet.deploy.settings.sources import from_file, from_mapping
+from planfleet.deploy.settings.sources import from_given_file, from_mapping
 from planfleet.deploy.store import run_folder
 from planfleet.deploy.store.files import user_path
 from planfleet.deploy.store.recovery import latest_checkpoint
@@ -31,7 +31,7 @@ def train(file: str | os.PathLike[str] | None = None, /, **settings: Any) -> Run
     `RunError` for a run that fails. Ctrl-C and SIGTERM save a checkpoint, and then raise
     `KeyboardInterrupt`.
     """
-    from_disk = from_file(user_path(file)) if file is not None else []
+    from_disk = from_given_file(user_path(file)) if file is not None else []
     return Run(*launch.launch(from_disk + from_mapping(settings)))
 
 

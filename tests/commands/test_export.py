@@ -96,6 +96,15 @@ def test_a_planner_for_observations_near_100_and_actions_up_to_10_matches_over_w
 
 
 @pytest.mark.slow
+def test_a_planner_of_one_step_with_a_skip_connection_matches_as_for_a_dog():
+    own = {"tdmpc2.horizon": 1, "tdmpc2.skip_connection": True, "tdmpc2.discount_warmup": 100}
+    path = drawn_policy(seen := Box(-1, 1, (60,), seed=0), PUSH, spread=0.1, **own)
+    policy, agent = exported(path), with_the_files_noise(planfleet.load(path))
+    for _ in range(10):
+        np.testing.assert_allclose(policy.act(obs := seen.sample()), agent.act(obs), atol=1e-3)
+
+
+@pytest.mark.slow
 def test_a_planner_for_images_in_a_dictionary_and_masked_hybrid_actions_matches():
     seen = Dict(camera=Box(0, 255, (34, 34, 3), np.uint8), arm=Dict(at=VECTOR, gear=Discrete(3)))
     actions = Dict(grip=Discrete(3, start=-1), push=PUSH, tools=MultiDiscrete([2, 3]))

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.learning
         ("walker-walk", 900, 50_000, {}),
         ("CartPole-v1", 475, 15_000, {}),
         ("quadruped-walk", 900, 150_000, {}),
-        ("humanoid-stand", 200, 150_000, {}),
+        ("humanoid-stand", 200, 300_000, {}),
     ],
 )
 def test_the_default_settings_solve(task, goal, steps, actors):

@@ -74,6 +74,21 @@ def test_a_key_that_a_stored_run_lacks_keeps_its_old_meaning_whatever_the_preset
         assert {key: attrgetter(key)(config) for key in own} == own
 
 
+@pytest.mark.parametrize("name", ["run-v1", "run-v1-sac"])
+def test_a_stored_runs_file_starts_a_run_of_the_same_method(name):
+    run = planfleet.train(DATA / name / "config.yaml", steps=8, warmup_steps=4, compile=False)
+    assert resolve(read_settings(run.dir)).method == resolve(read_settings(DATA / name)).method
+
+
+@pytest.mark.parametrize("name", ["run-v1", "run-v1-sac"])
+def test_a_stored_policy_is_fine_tuned_under_the_name_of_its_preset(name):
+    before = read_policy(DATA / name)
+    quick = {"runtime": "inline", "compile": False, "steps": 8, "eval": {"episodes": 0}}
+    run = planfleet.train(init_from=DATA / name, preset=resolve(before.settings).preset, **quick)
+    assert run.summary["updates"] == 4
+    assert read_policy(run.dir).weights.arrays.keys() == before.weights.arrays.keys()
+
+
 def test_a_stored_policy_network_of_tdmpc2_acts_as_it_did():
     agent = planfleet.load(DATA / "run-v1", tdmpc2={"plan": False})
     torques = [agent.act([1, 0, speed])[0] for speed in (0, 2, -2)]

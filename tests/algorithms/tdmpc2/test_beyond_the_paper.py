@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from planfleet import InputError
 from planfleet.algorithms.tdmpc2 import losses
 from planfleet.common.protocols import Compute
+from planfleet.common.specs import ObsSpec
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import from_mapping
 from tests.algorithms.tdmpc2.test_planner import ENVS, SPEC, make_call, make_policy
@@ -17,8 +18,14 @@ from tests.mixed import mixed_spec
 SIZES = {"encoder_width": 16, "hidden_width": 24, "latent_width": 16}
 
 
-def small(spec=SPEC, preset="small", **changes):
+def small(spec=SPEC, preset="small", normalized=True, **changes):
+    spec = spec.model_copy(update={"running_statistics": normalized})
     return resolve(from_mapping({"preset": preset, "tdmpc2": SIZES | changes}), spec=spec).method
+
+
+def one_of(states):
+    part = ObsSpec(kind="discrete", shape=(), dtype="int64", low=(0,), high=(states - 1,))
+    return SPEC.model_copy(update={"obs": {"state": part}})
 
 
 @pytest.mark.parametrize(
@@ -153,19 +160,33 @@ def test_the_policy_network_explores_its_share_of_the_environments_alone(explore
 
 
 @pytest.mark.parametrize(
-    ("preset", "spec", "skip", "horizon"),
+    ("spec", "changes", "skip", "horizon"),
     [
-        ("small", make_spec((24,)), True, 3),
-        ("small", make_spec((223,)), True, 1),
-        ("large", make_spec((223,)), True, 3),
-        ("small", make_spec((600,)), False, 3),
-        ("small", mixed_spec(3), False, 3),
-        ("5m", make_spec((223,)), False, 3),
+        (make_spec((24,)), {}, True, 3),
+        (make_spec((223,)), {}, True, 1),
+        (make_spec((223,)), {"preset": "large"}, True, 3),
+        (make_spec((223,)), {"preset": "5m"}, False, 3),
+        (make_spec((223,)), {"skip_connection": False}, False, 3),
+        (make_spec((223,)), {"normalized": False}, False, 3),
+        (make_spec((600,)), {}, False, 3),
+        (one_of(16), {}, True, 3),
+        (one_of(600), {}, False, 3),
+        (mixed_spec(3), {}, False, 3),
     ],
 )
-def test_the_model_follows_the_task(preset, spec, skip, horizon):
-    config = small(spec, preset)
+def test_the_model_follows_the_task(spec, changes, skip, horizon):
+    config = small(spec, **changes)
     assert (config.skip_connection, config.horizon) == (skip, horizon)
+
+
+def test_a_given_discount_applies_from_the_start():
+    assert (small().discount_warmup, small(discount=0.99).discount_warmup) == (60_000, 0)
+
+
+def test_the_observations_weight_is_refused_without_a_skip_connection():
+    assert small(observation_weight=1).observation_weight == 1
+    with pytest.raises(InputError, match="observation_weight has no effect"):
+        small(mixed_spec(3), observation_weight=1)
 
 
 @pytest.mark.parametrize(
