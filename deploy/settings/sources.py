@@ -9,10 +9,11 @@ from typing import Any, get_origin
 import yaml
 
 from planfleet.actors.keywords import encoded, plain
+from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common.errors import InputError
+from planfleet.common.settings import fields_by_key
 from planfleet.deploy.settings import dialect, hints
 from planfleet.deploy.settings.schema import all_fields
-from planfleet.deploy.settings.stored import as_trained
 
 _MOST_VALUES = 10_000_000
 TYPED_AGAIN = "as typed"
@@ -86,6 +87,23 @@ def from_given_file(path: Path) -> list[Setting]:
     settings = from_file(path)
     is_stored = path.name == "config.yaml" and path.with_name("summary.json").exists()
     return as_trained(settings) if is_stored else settings
+
+
+def as_trained(stored: Sequence[Setting]) -> list[Setting]:
+    """Adds the keys that planfleet has gained since, so that today's preset decides nothing.
+
+    Each takes its field's default, which is therefore always what planfleet did without it.
+    """
+    given = {setting.key: setting for setting in stored}
+    named = given.get("algorithm")
+    if named is None or not isinstance(named.value, str) or named.value not in ALGORITHMS:
+        return list(stored)
+    algorithm, fields = ALGORITHMS[named.value], all_fields()
+    keys = [*fields_by_key(algorithm, f"{named.value}.")]
+    presets = algorithm.presets.values()
+    keys += [key for preset in presets for key in preset if key.startswith(("env.", "replay."))]
+    lacking = [key for key in dict.fromkeys(keys) if key not in given]
+    return [*(Setting(key, fields[key].get_default(), named.origin) for key in lacking), *stored]
 
 
 def from_file(path: Path) -> list[Setting]:

@@ -12,8 +12,7 @@ from planfleet.common.errors import InputError
 from planfleet.common.messages import Weights
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.settings.sources import Setting, from_mapping
-from planfleet.deploy.settings.stored import as_trained
+from planfleet.deploy.settings.sources import Setting, as_trained, from_mapping
 from planfleet.deploy.store.files import Damaged, read_stamped, stamp, write_atomically
 
 NAME = "policy.safetensors"

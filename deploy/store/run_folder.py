@@ -12,8 +12,7 @@ from typing import Any
 from planfleet.common.errors import InputError
 from planfleet.deploy.settings.render import render
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.settings.sources import Setting, from_file
-from planfleet.deploy.settings.stored import as_trained
+from planfleet.deploy.settings.sources import Setting, as_trained, from_file
 from planfleet.deploy.store import checkpoint, lock, metrics, policy_file
 from planfleet.deploy.store.files import Damaged, read_stamped, stamp, user_path, write_atomically
 
