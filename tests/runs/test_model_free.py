@@ -83,7 +83,8 @@ def test_small_rollouts_of_many_actors_keep_their_earlier_frames():
 
 def test_fine_tuning_can_narrow_the_spread_and_warns_of_another_activation(capsys):
     first = train("ppo", task=TARGET, steps=32, ppo={"activation": "relu", "lr": 1e-9})
-    run = train("ppo", init_from=first.dir, steps=32, ppo={"initial_std": 0.1, "lr": 1e-9})
+    changes = {"activation": "tanh", "initial_std": 0.1, "lr": 1e-9}
+    run = train("ppo", init_from=first.dir, steps=32, ppo=changes)
     assert "trained with ppo.activation=relu" in capsys.readouterr().err
     [(_, wide)], [(_, narrow)] = (logged(own.dir, "learner/entropy") for own in (first, run))
     assert wide - narrow == pytest.approx(np.log(10))

@@ -88,7 +88,7 @@ def test_hidden_rows_keep_a_length_of_1_and_output_layers_are_free():
     assert model.q.layers[2].weight.norm(dim=-1).max() < 0.1
 
 
-@pytest.mark.parametrize(("target", "rises"), [(-3.0, False), (3.0, True)])
+@pytest.mark.parametrize(("target", "rises"), [(-3.0, False), (0.69, True)])
 def test_the_entropys_weight_moves_towards_the_target(target, rises):
     config = small(target_entropy=target)
     weight = trained(config).update(make_batch(SPEC))["learner/entropy_weight"]
