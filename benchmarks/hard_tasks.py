@@ -2,9 +2,9 @@
 
     python benchmarks/hard_tasks.py [--seeds 51 52] [--tasks dog-stand ...] [--set KEY=VALUE ...]
 
-Each seed is one `planfleet train` with an empty compile cache, and default settings but for when it
-ends: when its time is up, or once an evaluation has passed the goal by a margin. The policy then
-plays fresh episodes. One seed of all tasks takes up to two hours, with nothing else running.
+Each seed is one `planfleet train` with an empty compile cache and default settings. It uses all of
+its task's time, since the first evaluation to reach a goal may be a lucky one. The policy then
+plays fresh episodes. One seed of all tasks takes two hours, with nothing else running.
 `picture.py` draws the results. Tune on seeds from 100 on, and report others.
 """
 
@@ -27,16 +27,14 @@ GOALS = {
     "Hopper-v5": (2000, 15),
 }
 """A return, and the minutes for it."""
-_MARGIN = 1.05
-"""The first of many evaluations to reach a return may be a lucky one."""
 _FRESH_SEED = 1000
 
 
 def trained(task: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
     """Its curve has the seconds, the frames and the return of each of the run's evaluations."""
     folder, fresh = args.out / f"{task}-{seed}", f"seed={_FRESH_SEED + seed}"
-    goal, minutes = GOALS[task]
-    words = [f"task={task}", f"seed={seed}", "steps=10M", f"stop_at_return={_MARGIN * goal:.0f}"]
+    _, minutes = GOALS[task]
+    words = [f"task={task}", f"seed={seed}", "steps=10M"]
     words += [f"max_seconds={60 * minutes * args.slowness}", *args.settings]
     with tempfile.TemporaryDirectory() as cache:
         summary = Training(folder, words, TORCHINDUCTOR_CACHE_DIR=cache).finish()
@@ -55,9 +53,11 @@ def trained(task: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
 def describe(run: dict[str, Any]) -> str:
     goal, minutes = GOALS[run["task"]]
     bare = f", or {run['bare_return']} without planning," if "bare_return" in run else ""
+    first = next((f"after {at} s" for at, _, score in run["curve"] if score >= goal), "never")
     return (
         f"{run['task']}, seed {run['seed']}: {run['return']}{bare} after {run['seconds']} s, "
-        f"{run['frames']:,} frames and {run['updates']:,} updates; goal {goal} in {minutes} min"
+        f"{run['frames']:,} frames and {run['updates']:,} updates; "
+        f"goal {goal} in {minutes} min, first evaluated at it: {first}"
     )
 
 
