@@ -67,7 +67,7 @@ def critic_loss(
     noise: Tensor,
     config: SACConfig,
 ) -> tuple[Tensor, Tensor, Tensors]:
-    """The soft Bellman residual, Eq. 5, with n-step returns. Also returns those of the first step.
+    """The soft Bellman residual, Eq. 5, with n-step returns. Also returns those that have a loss.
 
     With bins, the targets have no entropy. Temperatures then grow with the range of the values,
     and would widen it in turn.
@@ -99,10 +99,11 @@ def critic_loss(
     else:
         logits = torch.stack(model.critic.logits(features, continuous))
         errors = of_taken(bins.cross_entropy(logits, returns[..., None]))
-    weights = windows.mean_weights(windows.after_burn_in(batch, steps, config.burn_in_steps))
+    trained = windows.after_burn_in(batch, steps, config.burn_in_steps)
+    weights = windows.mean_weights(trained)
     loss = (weights * errors).sum()
     terms = {"loss/critic": loss.detach(), "learner/value": (weights * returns).sum()}
-    return loss, returns[0], terms
+    return loss, trained * returns, terms
 
 
 def actor_loss(

@@ -134,6 +134,18 @@ def test_critics_with_bins_learn_a_reward_of_any_size_for_each_choice(reward):
     assert updater.target.bins.state_dict() == critic.bins.state_dict()
 
 
+def test_bins_span_a_reward_that_comes_only_after_the_burn_in():
+    config = SAC(memory="gru", sequence_steps=3, burn_in=2, bins=21, **SMALL)
+    updater = config.make_updater(HYBRID, Compute(), 0)
+    batch = played(config, updater.model, skip=3)
+    reward = torch.tensor([-50.0, 0, 0, 0, 7])[:, None].expand_as(batch.reward)
+    batch = batch._replace(reward=reward, terminated=batch.mask)
+    for _ in range(200):
+        updater.update(batch)
+    bins = updater.model.critic.bins
+    assert [bins.low, bins.high] == pytest.approx([0, 7], abs=0.5)
+
+
 def test_replayed_updates_repeat_exactly():
     config = SAC(lr=0.01, **SMALL)
     batch, states = played(config, drawn(config)), []
