@@ -208,8 +208,10 @@ class TDMPC2Config(Algorithm):
     """Search around the policy network's own actions, and evaluate with the elites' mean."""
     deviation_weight: NonNegativeFloat = 0.1
     """With `follow_policy`, a plan's score loses this times its squared distance from those."""
-    exploring_deviation_weight: NonNegativeFloat = 0.02
-    """Replaces `deviation_weight` while actors explore."""
+    exploring_deviation_weight: Annotated[NonNegativeFloat, DERIVED] = 0.02
+    """Replaces `deviation_weight` while actors explore. `auto`: 0.02, or 0 if a task has only one
+    or two continuous actions.
+    """
     policy_share: Annotated[float, Field(ge=0, lt=1), DERIVED] = 0.0
     """The share of an actor's environments that the policy network explores alone, rounded down.
     `auto`: 0.25 in planfleet's own presets, in a run of one task.
@@ -267,6 +269,7 @@ class TDMPC2Config(Algorithm):
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         discounts = [_usual_discount(own.episode_steps) for own in spec.tasks.values()]
+        action_counts = {own.action.continuous for own in (spec, *spec.tasks.values())}
         return {
             "warmup_steps": max(1000, 5 * (spec.episode_steps or 0)),
             "tdmpc2.discount": discounts or _usual_discount(spec.episode_steps),
@@ -274,6 +277,7 @@ class TDMPC2Config(Algorithm):
             "tdmpc2.skip_connection": False,
             "tdmpc2.horizon": 3,
             "tdmpc2.policy_share": 0.0,
+            "tdmpc2.exploring_deviation_weight": 0.0 if action_counts & {1, 2} else 0.02,
             "tdmpc2.iterations": 8 if spec.action.size >= 20 else 6,
         }
 

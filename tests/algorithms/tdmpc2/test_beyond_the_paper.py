@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from planfleet import InputError
 from planfleet.algorithms.tdmpc2 import losses
+from planfleet.common.multitask import join
 from planfleet.common.protocols import Compute
 from planfleet.common.specs import ObsSpec
 from planfleet.deploy.settings.resolve import resolve
@@ -177,6 +178,13 @@ def test_the_policy_network_explores_its_share_of_the_environments_alone(explore
 def test_the_model_follows_the_task(spec, changes, skip, horizon):
     config = small(spec, **changes)
     assert (config.skip_connection, config.horizon) == (skip, horizon)
+
+
+@pytest.mark.parametrize(("counts", "weight"), [([2], 0), ([3], 0.02), ([6, 1], 0), ([6, 3], 0.02)])
+def test_a_task_with_few_actions_is_explored_without_a_penalty(counts, weight):
+    specs = {f"task-{count}": make_spec(actions=count) for count in counts}
+    spec = join(specs) if len(specs) > 1 else make_spec(actions=counts[0])
+    assert small(spec).exploring_deviation_weight == weight
 
 
 def test_a_given_discount_applies_from_the_start():
