@@ -25,6 +25,7 @@ def _size(belief: int, state: int, hidden: int) -> dict[str, Any]:
 # Our own choices, for runs of minutes. docs/concepts/planet.md says how they were tuned.
 _FOR_CPUS = _ONE_FRAME | {
     "updates_per_step": 0.5,
+    "replay.recency": 3.0,
     "planet.convolutions": "light",
     "planet.bit_depth": None,
     "planet.window_steps": 15,
@@ -34,6 +35,7 @@ _FOR_CPUS = _ONE_FRAME | {
     "planet.reward_weight": 10.0,
     "planet.free_nats": 0.5,
     "planet.value": True,
+    "planet.value_weight": 100.0,
     "planet.discount": 0.98,
     "planet.tau": 0.05,
     "planet.horizon": 4,
