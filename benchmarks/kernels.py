@@ -74,8 +74,9 @@ def those_that_run(peers: dict[str, Any], prepare: Callable[[Any], Call]) -> dic
 
 
 def measure(preset: str, args: Any) -> list[dict[str, Any]]:
-    # The peer trains its policy on a whole window, so we do too.
-    words = [f"preset={preset}", "tdmpc2.policy_horizon=null", *args.settings]
+    # As in the peer, the policy trains on a whole window, and the state is the latent alone.
+    words = [f"preset={preset}", "tdmpc2.policy_horizon=null", "tdmpc2.skip_connection=false"]
+    words += args.settings
     config, eager = workloads.settings(words), workloads.settings([*words, "compile=false"])
     peers = {}
     if not args.no_peer:
