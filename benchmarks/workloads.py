@@ -80,7 +80,7 @@ def plan(config: RunConfig, envs: int, precision: str = "float32", spec: TaskSpe
     for name, tensor in weights.items():
         if name.endswith("weight"):
             tensor.add_(torch.randn_like(tensor), alpha=0.02)
-    controller.load(Weights(1, to_arrays(weights)))
+    controller.load(Weights(1, to_arrays(weights | controller.normalizer.state())))
     obs = {"state": random_obs(spec, envs).numpy()}
     return warmed(lambda: controller.act(obs, np.zeros(envs, bool), explore=True))
 
