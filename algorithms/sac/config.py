@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from planfleet.algorithms.actor_critic.config import ActorCriticConfig, Widths
 from planfleet.common.protocols import DataNeeds
+from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
 
 # What planfleet changes in the method. docs/concepts/sac.md gives the reason for each.
@@ -14,7 +15,6 @@ _IMPROVED = {
     "env.normalize": True,
     "replay.recency": 3.0,
     "sac.layer_norm": True,
-    "sac.bins": 51,
     "sac.return_steps": 2,
     "sac.average_rate": 0.005,
     "sac.target_entropy": -0.5,
@@ -62,8 +62,10 @@ class SACConfig(ActorCriticConfig):
     """After so many gradient steps, `lr` also falls with their square root."""
     layer_norm: bool = False
     """Normalise each hidden layer's output, and keep the rows of its weights at a length of 1."""
-    bins: Annotated[int, Field(ge=2)] | None = None
-    """Critics predict a distribution over so many bins, which follow the range of the values."""
+    bins: Annotated[Annotated[int, Field(ge=2)] | None, DERIVED] = None
+    """Critics predict a distribution over so many bins, which follow the range of the values.
+    `auto`: 51 in planfleet's own presets, unless there is a `memory`.
+    """
     average_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
     """How far the weights that act move towards the learner's in one update."""
     burn_in: NonNegativeInt = 8
@@ -98,7 +100,10 @@ class SACConfig(ActorCriticConfig):
         return self.burn_in if self.memory else 0
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
-        return {"warmup_steps": 1000}
+        return {"warmup_steps": 1000, "sac.bins": None}
+
+    def preset_defaults(self, preset: str, spec: TaskSpec) -> dict[str, Any]:
+        return {} if preset == "published" or self.memory else {"sac.bins": 51}
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
         memories = self.stored_memories()

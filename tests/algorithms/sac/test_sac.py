@@ -7,6 +7,8 @@ from planfleet.algorithms.actor_critic import windows
 from planfleet.algorithms.sac.algorithm import SAC
 from planfleet.algorithms.sac.losses import actor_loss, critic_loss, n_step_returns, soft_value
 from planfleet.common.protocols import FIRST, Compute
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.sources import from_mapping
 from tests.algorithms.actor_critic.builders import HYBRID, SMALL, column, drawn, played, steps_of
 from tests.fakes import make_batch, make_spec
 
@@ -155,3 +157,18 @@ def test_replayed_updates_repeat_exactly():
             updater.update(batch)
         states.append(updater.weights())
     torch.testing.assert_close(states[0], states[1], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("given", "bins"),
+    [
+        ({}, 51),
+        ({"preset": "published"}, None),
+        ({"sac.bins": None}, None),
+        ({"sac.memory": "lstm"}, None),
+        ({"sac.memory": "lstm", "sac.bins": 21}, 21),
+    ],
+)
+def test_our_presets_have_bins_unless_a_memory_has_to_learn_from_them(given, bins):
+    config = resolve(from_mapping({"algorithm": "sac", **given}), spec=make_spec())
+    assert config.method.bins == bins
