@@ -26,6 +26,7 @@ OWN = {
     "ppo": {"ppo": MEMORY | {"rollout_steps": 16, "epochs": 2, "clip": 0.001}},
 }
 FAR = {"free_nats": 100, "elites": 6, "min_std": 1.9, "bit_depth": 3, "choice_floor": 10.0}
+FAR |= {"bins": 21, "lr_decay_after": 1, "average_rate": 0.9, "policy_share": 0.5}
 
 
 def another(name, field, value):
@@ -57,7 +58,8 @@ def test_each_key_takes_effect_or_is_refused_and_may_be_typed_again(algorithm):
         except InputError as error:
             if "cannot change" not in str(error) and "no effect" not in str(error):
                 raise
-    assert set(ignored) <= {"max_policy_lag"}  # It allows an overlap, and inline there is none.
+    # One allows an overlap, and inline there is none. The other acts in evaluations alone.
+    assert set(ignored) <= {"max_policy_lag", "deviation_weight"}
 
 
 def test_settings_of_a_runs_beginning_are_refused_when_typed_and_ignored_in_a_file():
