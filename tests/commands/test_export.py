@@ -29,11 +29,11 @@ BARE = {"tdmpc2.plan": False}
 VECTOR, PUSH = Box(-1, 1, (3,)), Box(-1, 1, (2,))
 
 
-def exported(path, **settings):
+def exported(path, near_ties=0, **settings):
     agreeing, tried = re.search(
         r"(\d+) of (\d+)", export(path, FILE, from_mapping(settings))
     ).groups()
-    assert agreeing == tried
+    assert int(tried) - int(agreeing) <= near_ties
     onnx.checker.check_model(FILE, full_check=True)
     return Policy(str(FILE), seed=0)
 

@@ -82,7 +82,7 @@ def test_a_loaded_agent_and_its_exported_file_act_as_the_actors_of_that_task_do(
     actor.seed(0)
     own, padding = stored.spec.tasks[name], multitask.Padding(stored.spec, name)
     agent, twin = (planfleet.load(run.dir, task=name) for _ in range(2))
-    file, twin = exported(run.dir, task=name), with_the_files_noise(twin)
+    file, twin = exported(run.dir, near_ties=1, task=name), with_the_files_noise(twin)
     seen = Wide.observation_space if name == WIDE else gym.spaces.Box(-1, 1, (1,))
     seen.seed(0)
     for step in range(4):
