@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,12 +38,17 @@ class Actor:
         number: int,
         incarnation: int,
         compute: Compute,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
+        """`attributes` are set on the environments before their first episodes."""
         self.number, self.incarnation = number, incarnation
         envs = len(env_indices)
         streams = [Stream(number, incarnation, env) for env in range(envs)]
         self._chunker = Chunker(streams)
         self._envs = open_batch(task, spec, env_indices)
+        if attributes:
+            self._envs.set_attributes(attributes)
+        self._pending: dict[str, Any] = {}
         self._envs.reset([derive_seed(seed, Use.ENV, *stream) for stream in streams])
         self._algorithm, self._spec, self._compute = algorithm, spec, compute
         self._history = History(spec, envs)
@@ -80,8 +85,15 @@ class Actor:
     def warm_up(self, weights: Weights) -> Iterator[None]:
         return self.controller.warm_up(weights, self._envs.obs)
 
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """It passes them on with its next step, so that a fault in that is seen as any other."""
+        self._pending |= values
+
     def step(self, random: bool) -> None:
         """One step of every environment."""
+        if self._pending:
+            self._envs.set_attributes(self._pending)
+            self._pending = {}
         obs, is_first = self._envs.obs, self._envs.is_first
         if random:
             action, extras = self._history.act_randomly(obs, is_first, self._rng), self._no_extras
@@ -101,7 +113,8 @@ class Actor:
         dropped, self._dropped_steps = self._dropped_steps, 0
         endings, self._endings = self._endings, []
         waited, cause = self.waiting.take(), self._cause if dropped else ""
-        return ActorReport(self.number, self.version, dropped, waited, endings, cause)
+        logged = self._envs.take_log(np.ones(self._envs.size, bool))
+        return ActorReport(self.number, self.version, dropped, waited, endings, cause, logged)
 
     def _note_endings(self, ended: np.ndarray, dropped: np.ndarray) -> None:
         """Without a time limit, a fault may be the only end that an episode can have."""

@@ -1,9 +1,10 @@
 """Settings of the environments, the actors and the evaluator."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     JsonValue,
     NonNegativeFloat,
@@ -14,7 +15,7 @@ from pydantic import (
 
 from planfleet.actors import keywords
 from planfleet.common.protocols import Precision
-from planfleet.common.settings import DERIVED, Keys, Settings
+from planfleet.common.settings import DERIVED, Keys, Names, Settings
 
 DEFAULT_MAX_STEPS = 1000
 """Stands for an episode's length, in a task without a time limit."""
@@ -30,11 +31,29 @@ def _check_keywords(values: dict[str, JsonValue]) -> dict[str, JsonValue]:
 Keywords = Annotated[dict[str, JsonValue], AfterValidator(_check_keywords)]
 
 
+def _read_wrappers(value: Any) -> Any:
+    entries = value if isinstance(value, list) else [] if value is None else [value]
+    for entry in entries:
+        given = list(entry.values()) if isinstance(entry, dict) else []
+        if not isinstance(entry, str) and not (len(given) == 1 and isinstance(given[0], dict)):
+            raise ValueError(
+                "each must be module:Name, or with keywords {module:Name: {keyword: value}}"
+            )
+    return entries
+
+
+Wrappers = Annotated[list[str | dict[str, Keywords]], BeforeValidator(_read_wrappers)]
+
+
 class EnvConfig(Settings):
     """The settings under `env`: how an environment is built, and what is seen of it."""
 
     kwargs: Keywords = Field(default={})
     """Passed to the factory, to `gymnasium.make`, or to the dm_control task."""
+    wrappers: Wrappers = Field(default=[])
+    """Put around each environment, innermost first: `module:Name`, or `{module:Name: {k: v}}`."""
+    log_keys: Names = Field(default=[])
+    """Entries of a step's `info` to log as `env/NAME`, beside those in `info["log"]`."""
     action_repeat: Annotated[PositiveInt, DERIVED] = 1
     """Frames in a step; their rewards are summed. `auto`: 2 for dm_control and Meta-World, or 1."""
     max_steps: PositiveInt | None = None
@@ -65,6 +84,11 @@ class EnvConfig(Settings):
     """Clips the scaled rewards to within ± this."""
     subprocess: bool = False
     """Give each environment a process, for simulators that are slow or cannot share one."""
+
+    @property
+    def wrapper_calls(self) -> list[tuple[str, dict[str, JsonValue]]]:
+        """Each wrapper's name and keywords."""
+        return [(own, {}) if isinstance(own, str) else [*own.items()][-1] for own in self.wrappers]
 
 
 class ActorsConfig(Settings):
@@ -103,8 +127,12 @@ class EvalConfig(Settings):
     """The most environments that an evaluation steps together."""
     max_steps: PositiveInt | None = None
     """Where an evaluation episode is cut off. By default the time limit, or 1,000 without one."""
+    task: str | None = None
+    """Another task with the same spaces, on which to evaluate. All of `env` applies to it too."""
     kwargs: Keywords = Field(default={})
     """Overrides of `env.kwargs` for evaluation."""
+    policy_every: NonNegativeInt = 5
+    """One in so many evaluations, and the last, also plays without the planner. 0: none does."""
     video: bool | Literal["auto"] = "auto"
     """Show each evaluation's first episode in TensorBoard. `auto`: if images are observed."""
 

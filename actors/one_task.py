@@ -4,7 +4,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from planfleet.common.normalizer import Normalizer
-from planfleet.common.protocols import Algorithm, Compute, Decision, Inputs, Tensors
+from planfleet.common.protocols import (
+    Algorithm,
+    Compute,
+    Decision,
+    Inputs,
+    Predicting,
+    Prediction,
+    Tensors,
+)
 from planfleet.common.specs import TASK, TaskSpec
 from planfleet.common.tensors import to_tensors
 
@@ -16,7 +24,7 @@ class OneTaskPolicy:
     """
 
     def __init__(self, algorithm: Algorithm, joint: TaskSpec, name: str, compute: Compute) -> None:
-        self._policy = algorithm.make_policy(joint, compute)
+        self.joint_policy = algorithm.make_policy(joint, compute)
         self._normalizer = Normalizer(joint, compute.device)
         self._joint, self._own = joint, joint.tasks[name]
         absent = {
@@ -28,22 +36,29 @@ class OneTaskPolicy:
         self._absent = to_tensors(absent, compute.device)
 
     def initial_state(self, envs: int) -> Tensors:
-        return self._policy.initial_state(envs)
+        return self.joint_policy.initial_state(envs)
 
     def noise_shapes(self, envs: int, explore: bool) -> dict[str, tuple[int, ...]]:
-        return self._policy.noise_shapes(envs, explore)
+        return self.joint_policy.noise_shapes(envs, explore)
 
     def load_weights(self, weights: Tensors) -> None:
-        self._policy.load_weights(self._normalizer.load(weights))
+        self.joint_policy.load_weights(self._normalizer.load(weights))
 
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
+        decision = self.joint_policy.act(self._joint_inputs(inputs), state, noise, explore)
+        return decision._replace(action=decision.action[:, : self._own.action.width])
+
+    def predict(self, inputs: Inputs, state: Tensors, actions: Tensor) -> Prediction:
+        assert isinstance(self.joint_policy, Predicting)
+        actions = _pad(actions, self._joint.action.width)
+        return self.joint_policy.predict(self._joint_inputs(inputs), state, actions)
+
+    def _joint_inputs(self, inputs: Inputs) -> Inputs:
         envs = inputs.is_first.shape[0]
         obs = {key: self._padded(key, frames) for key, frames in inputs.obs.items()}
         obs |= {key: same.expand(envs, *same.shape) for key, same in self._absent.items()}
         previous = _pad(inputs.previous_action, self._joint.action.width)
-        inputs = inputs._replace(obs=self._normalizer(obs), previous_action=previous)
-        decision = self._policy.act(inputs, state, noise, explore)
-        return decision._replace(action=decision.action[:, : self._own.action.width])
+        return inputs._replace(obs=self._normalizer(obs), previous_action=previous)
 
     def _padded(self, key: str, frames: Tensor) -> Tensor:
         own, joint = self._own.obs[key], self._joint.obs[key]

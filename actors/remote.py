@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 from ray.actor import ActorHandle
 
 from planfleet.common import pauses
-from planfleet.common.messages import Chunk, StepQuota, Weights
+from planfleet.common.messages import Chunk, EvaluationRequest, StepQuota
 from planfleet.common.packets import pack
 from planfleet.common.process import RemoteRole
 from planfleet.common.protocols import Compute
@@ -77,6 +77,9 @@ class RemoteActor(RemoteRole[ActorReport]):
         with contextlib.closing(actor):
             packet = pack(self._sent + actor.flush())
             ray.get(self._replay.push.remote(actor.number, actor.incarnation, packet))
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        self._actor.set_attributes(values)
 
     def _renew_quota(self, seconds: float) -> bool:
         actor = self._actor
@@ -143,9 +146,9 @@ class RemoteEvaluator(_Player[Evaluation | Forecast]):
         self._evaluator = self._build(make)
 
     def begin(
-        self, weights: Weights, seed: int
+        self, request: EvaluationRequest
     ) -> tuple[Evaluation | Forecast | None, list[Notice]]:
-        self._steps = self._evaluator.stepwise(weights, seed)
+        self._steps = self._evaluator.stepwise(*request)
         return self.work(0)
 
     def halt(self) -> None:

@@ -39,9 +39,8 @@ def agreement(path: Path, file: Path, words: list[str]) -> str:
     from planfleet.commands.export.check import OnnxComparison
     from planfleet.common.protocols import Compute
     from planfleet.deploy.startup import trained
-    from planfleet.deploy.store.policy_file import read_policy
 
-    stored, config = trained.for_acting(read_policy(path), from_command_line(words), "export")
+    stored, config = trained.for_acting(path, from_command_line(words), "export")
     controller = trained.controller(stored, config, Compute.at_once("cpu"))
     twin, rng = (
         OnnxComparison(file.read_bytes(), controller, stored.spec, 1),

@@ -1,5 +1,6 @@
 """What the roles send each other. Arrays travel as numpy, which Ray moves most cheaply."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -86,6 +87,15 @@ class Weights(NamedTuple):
     version: int
     """The number of updates behind these weights."""
     arrays: Arrays
+
+
+class EvaluationRequest(NamedTuple):
+    """What the evaluator is asked to play."""
+
+    weights: Weights
+    seed: int
+    compare_below: float = -math.inf
+    """If the return is below this, the episodes are played again without the planner."""
 
 
 @dataclass(frozen=True)

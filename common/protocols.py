@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ Precision = Literal["float32", "tf32", "bfloat16", "int8"]
 STORED = "_stored"
 """In a run with a data set, a batch has this extra: whether each step comes from that."""
 FIRST = "_first"
-"""With `DataNeeds.lead_steps`, this one [1, windows]: whether a window starts its episode."""
+"""With `DataNeeds.burn_in_steps`, this one [1, windows]: whether a window starts its episode."""
 FOLLOWED = "_followed"
 """With `DataNeeds.rollouts`, this one [1, windows]: whether the next window goes on from it."""
 
@@ -104,6 +105,20 @@ class Batch(NamedTuple):
         return self.obs | (self.augmented or {})
 
 
+class Prediction(NamedTuple):
+    """What a world model expects of a sequence of actions. Each tensor has a row for each step."""
+
+    latents: Tensor
+    """The state that the step leads to."""
+    rewards: Tensor
+    values: Tensor | None
+    """Q: the discounted return from the step on, with its own reward. None without a value head."""
+    terminations: Tensor
+    """The chance that the step terminates the episode, if no earlier one has."""
+    discount: float
+    """That of the values."""
+
+
 Transform = Callable[[Batch, int], Batch]
 """Changes a batch at random, by the given seed."""
 
@@ -127,6 +142,14 @@ class Policy(Protocol):
 
         Raises `Mismatch` for those of another model.
         """
+
+
+@runtime_checkable
+class Predicting(Protocol):
+    """A policy with a world model, for `Agent.imagine` and the metrics of its errors."""
+
+    def predict(self, inputs: Inputs, state: Tensors, actions: Tensor) -> Prediction:
+        """From where `act` would start, for `actions` [steps, envs, width]. It keeps gradients."""
 
 
 @runtime_checkable
@@ -189,10 +212,10 @@ class DataNeeds:
 class Algorithm(Settings):
     """An algorithm's settings, and the maker of its policy and updater."""
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
     """Named sets of defaults, by dotted key. They may set the run's own keys too."""
-    cpu_preset: ClassVar[str]
-    gpu_preset: ClassVar[str]
+    cpu_preset: ClassVar[str] = "default"
+    gpu_preset: ClassVar[str] = "default"
     acting_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that may change once the policy is trained."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
@@ -225,6 +248,10 @@ class Algorithm(Settings):
         """Those of `task_defaults` that this preset derives in a way of its own."""
         return {}
 
+    def without_planner(self) -> Algorithm | None:
+        """The settings that act with the policy network alone, if these plan and there is one."""
+        return None
+
     def check_task(self, spec: TaskSpec) -> None:
         """Raises `InputError` for settings that do not suit it."""
 
@@ -256,3 +283,9 @@ class Algorithm(Settings):
 
     @abstractmethod
     def make_updater(self, spec: TaskSpec, compute: Compute, seed: int) -> Updater: ...
+
+
+def group_of(algorithm: type[Algorithm]) -> str:
+    """The name that its settings go under: that of the first complete class in its lineage."""
+    lineage = (kind for kind in reversed(algorithm.__mro__) if issubclass(kind, Algorithm))
+    return next(kind for kind in lineage if not inspect.isabstract(kind)).__name__.lower()

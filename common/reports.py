@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from planfleet.common.totals import Totals, merged
+
 
 class EpisodeEnd(NamedTuple):
     """A training episode that has ended."""
@@ -33,6 +35,8 @@ class ActorReport:
     """For each episode that has ended, whether it did so properly."""
     cause: str = ""
     """The traceback of the last step that was dropped."""
+    log: Totals = field(default_factory=dict)
+    """The environments' own numbers."""
 
 
 def are_mostly_faulty(proper: int, episodes: int) -> bool:
@@ -64,6 +68,8 @@ class LearnerReport:
     """Means over the updates that were not skipped."""
     waited_seconds: float
     skipped_updates: int = 0
+    findings: dict[str, str] | None = None
+    """What seems wrong with all its data so far, by subject. None until it has seen enough."""
 
 
 @dataclass
@@ -83,6 +89,10 @@ class Evaluation:
     """Each task's own, where there are several."""
     faults: int = 0
     """Attempts that a fault ended."""
+    log: Totals = field(default_factory=dict)
+    """The environments' own numbers."""
+    diagnostics: Totals = field(default_factory=dict)
+    """How the policy acted, and how well its model predicted."""
 
     @classmethod
     def of_tasks(cls, tasks: dict[str, "Evaluation"]) -> "Evaluation":
@@ -95,6 +105,8 @@ class Evaluation:
             successes=[s for one in each if one.success_rate is not None for s in one.successes],
             tasks=tasks,
             faults=sum(one.faults for one in each),
+            log=merged(one.log for one in each),
+            diagnostics=merged(one.diagnostics for one in each),
         )
 
     @property

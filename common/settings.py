@@ -27,6 +27,7 @@ def _read_keys(value: Any) -> Any:
 
 Keys = Annotated[Annotated[list[str], Field(min_length=1)] | None, BeforeValidator(_read_keys)]
 """Names parts of an observation, each with all that lies under it."""
+Names = Annotated[list[str], BeforeValidator(lambda value: _read_keys(value or []))]
 
 
 class Settings(BaseModel):

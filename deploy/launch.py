@@ -5,6 +5,7 @@ import os
 import shlex
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from planfleet.deploy.runtimes.sites import open_site
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.startup import fine_tuning, preflight, resuming
-from planfleet.deploy.store import lock, run_folder
+from planfleet.deploy.store import curriculum, lock, run_folder
 from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.deploy.store.files import writing_to
 from planfleet.deploy.store.manifest import Counters
+from planfleet.deploy.supervisor import callbacks
 from planfleet.deploy.supervisor.fault_monitor import check_earlier_ending
 from planfleet.deploy.supervisor.loop import Supervisor
 from planfleet.deploy.supervisor.role_manager import RoleManager
@@ -53,7 +55,8 @@ def resume(run_dir: str | os.PathLike[str], given: Sequence[Setting]) -> Outcome
         settings = resuming.settings_for(folder, given)
         config = resolve(settings)
         if why := resuming.why_finished(summary, config):
-            resuming.repair_policy_file(folder, summary)
+            stored = [setting for setting in settings if setting.origin]
+            resuming.repair_policy_file(folder, summary, resolve(stored))
             typed = {s.key for s in settings if not s.origin} - {"run_dir", "resume"}
             idle = f" Until then, these have no effect: {', '.join(sorted(typed))}." * bool(typed)
             say(f"The run has finished: {why}.{idle}")
@@ -73,12 +76,14 @@ def _run(
 ) -> Outcome:
     """Without a folder it claims one, but only once the roles that train are up."""
     draft, stop, start_folder = resolve(settings), StopRequest(), Path.cwd()
+    functions, attributes = callbacks.find(draft), curriculum.read(folder) if folder else {}
     loader = preflight.open_data(draft, checkpoint, stop.check)
     with open_site(draft, stop) as site, contextlib.ExitStack() as stack:
         found, resumed = site.inspect(draft), folder is not None
         run_plan = preflight.plan_run(
             settings, *found, site.hardware(), loader, checkpoint, resumed
         )
+        run_plan = replace(run_plan, attributes=attributes)
         say(f"{run_plan}" + (f", resuming from step {checkpoint.steps:,}" if checkpoint else ""))
         config = run_plan.config
         counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
@@ -91,5 +96,5 @@ def _run(
         with writing_to(folder):
             run_folder.write_config(folder, config)
             say(f"Watch it with: tensorboard --logdir {shlex.quote(str(folder))}")
-            summary = Supervisor(roles, folder, checkpoint, stop, started).run()
+            summary = Supervisor(roles, folder, checkpoint, stop, started, functions).run()
         return Path(folder), summary

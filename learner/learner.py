@@ -15,10 +15,11 @@ from planfleet.common.messages import Bundle, Weights
 from planfleet.common.normalizer import Normalizer
 from planfleet.common.protocols import Algorithm, Batch, Compute, Tensors, Transform
 from planfleet.common.reports import LearnerReport, Stopwatch, log
-from planfleet.common.seeds import Use, derive_seed
+from planfleet.common.seeds import Use, derive_seed, seed_generators
 from planfleet.common.specs import MASK, TaskSpec
 from planfleet.common.tensors import to_arrays, to_arrays_at_once, to_tensor, to_tensors
 from planfleet.learner.scales import ScaleGuard
+from planfleet.learner.variation import Variation
 
 _MAX_SKIPPED = 100
 """This many updates in a row whose loss is not finite are a broken model, not a bad batch."""
@@ -37,16 +38,18 @@ class Learner:
         compute: Compute,
         start: Arrays | None = None,
         transform: Callable[[Compute], Transform] | None = None,
+        is_own_task: bool = False,
     ) -> None:
         """`start` is a trained policy's weights."""
         self._spec, self._device, self._seed = spec, compute.device, seed
         memory.check(algorithm.learning_memory(spec), "An update", compute.device)
-        self._scales = ScaleGuard(spec)
+        self._scales, self._variation = ScaleGuard(spec), Variation(spec, is_own_task)
         self._transform = transform(compute) if transform else None
-        self._updater = algorithm.make_updater(spec, compute, seed)
+        self._seed_global_generators(0)
+        self.updater = algorithm.make_updater(spec, compute, seed)
         self._normalizer = Normalizer(spec, compute.device)
         if start is not None:
-            self._updater.load_weights(self._normalizer.load(to_tensors(start, "cpu")))
+            self.updater.load_weights(self._normalizer.load(to_tensors(start, "cpu")))
         needs = algorithm.data_needs(spec)
         # Windows' first steps are a fair sample, unless windows have a lead or tile a rollout.
         self._observed_steps = needs.window_steps if needs.burn_in_steps or needs.rollouts else 1
@@ -64,6 +67,7 @@ class Learner:
     def receive(self, bundle: Bundle) -> None:
         """Moves a whole bundle to the device at once; its batches and stacks are views of it."""
         spec, device, flags = self._spec, self._device, (bundle.terminated, bundle.mask)
+        self._variation.look_at(bundle)
         seen, rewards = self._scales.prepare(bundle)
         obs, extras = to_tensors(seen, device), to_tensors(bundle.extras, device)
         frames = spec.frame_stack
@@ -93,19 +97,20 @@ class Learner:
             batch = self._transform(batch, derive_seed(self._seed, Use.TRANSFORM, self.updates))
         if self.updates < _ALL_OBSERVED or self.updates % self._observed_every == 0:
             self._normalizer.observe(batch.obs, batch.mask[: self._observed_steps])
-        self._metrics.append(self._updater.update(batch._replace(obs=self._normalizer(batch.obs))))
+        self._metrics.append(self.updater.update(batch._replace(obs=self._normalizer(batch.obs))))
         self.updates += 1
 
     def weights(self) -> Weights:
-        arrays = to_arrays_at_once(self._updater.weights() | self._normalizer.state())
+        arrays = to_arrays_at_once(self.updater.weights() | self._normalizer.state())
         return Weights(self.updates, self._finite(arrays))
 
     def state(self) -> Arrays:
-        return self._finite(to_arrays(self._updater.state() | self._normalizer.state()))
+        return self._finite(to_arrays(self.updater.state() | self._normalizer.state()))
 
     def restore(self, updates: int, state: Arrays) -> None:
-        self._updater.load_state(self._normalizer.load(to_tensors(state, "cpu")))
+        self.updater.load_state(self._normalizer.load(to_tensors(state, "cpu")))
         self.updates = updates
+        self._seed_global_generators(updates)
 
     def report(self) -> LearnerReport:
         """Metrics leave the device here and nowhere else, so that a GPU is not kept waiting."""
@@ -125,7 +130,13 @@ class Learner:
                 if tag not in spoiled:
                     by_tag[tag].append(value)
         means = {tag: fmean(values) for tag, values in by_tag.items()}
-        return LearnerReport(self.updates, means, self.waiting.take(), skipped)
+        if (findings := self._variation.findings()) is not None or self._scales.findings:
+            findings = self._scales.findings | (findings or {})
+        return LearnerReport(self.updates, means, self.waiting.take(), skipped, findings)
+
+    def _seed_global_generators(self, updates: int) -> None:
+        """A plug-in's modules draw their weights there, and perhaps their noise."""
+        seed_generators(derive_seed(self._seed, Use.LEARNER, updates))
 
     def _count_skipped(self) -> None:
         log.warning("An update was skipped, since its loss was not finite.")

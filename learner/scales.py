@@ -23,6 +23,8 @@ class ScaleGuard:
 
     def __init__(self, spec: TaskSpec) -> None:
         self._spec, self._bundles, self._noted = spec, 0, set[str]()
+        self.findings: dict[str, str] = {}
+        """Its warnings, by subject."""
         self._raw = spec.raw_boxes
 
     def prepare(self, bundle: Bundle) -> tuple[Arrays, np.ndarray]:
@@ -50,6 +52,7 @@ class ScaleGuard:
         if not most < largest < math.inf or largest <= most * (usual := max(_usual(values), 1)):
             return values
         self._note(
+            "outliers",
             what,
             f"{what} is {largest:.3g}, far beyond the others. From now on, values are clipped to "
             f"±{_CLIP_RATIO * usual:.3g}. If such values are meant, start a run with {setting}.",
@@ -70,6 +73,7 @@ class ScaleGuard:
             return
         scale = self._spec.reward_scale * 10.0 ** -round(math.log10(size))
         self._note(
+            "reward_scale",
             "rewards",
             f"Rewards reach {size:.3g}, and networks learn best from those of about 1. "
             f"Start a run with env.reward_scale={scale:g}{more}.",
@@ -78,14 +82,16 @@ class ScaleGuard:
     def _look_at_observations(self, name: str, usual: float) -> None:
         if usual > _LARGE_OBSERVATION:
             self._note(
+                "observation_scale",
                 name,
                 f"The observation's {name} reaches {usual:.3g}, and networks learn best from "
                 "values of about 1. Start a run with env.normalize=true.",
             )
 
-    def _note(self, subject: str, text: str) -> None:
-        if subject not in self._noted:
-            self._noted.add(subject)
+    def _note(self, subject: str, about: str, text: str) -> None:
+        if about not in self._noted:
+            self._noted.add(about)
+            self.findings[subject] = f"{self.findings.get(subject, '')} {text}".lstrip()
             log.warning(text)
 
 

@@ -11,7 +11,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from planfleet.actors.envs import faults, masks, process_state, spaces, symmetries, wrappers
+from planfleet.actors.envs import (
+    faults,
+    info_log,
+    masks,
+    process_state,
+    spaces,
+    symmetries,
+    wrappers,
+)
 from planfleet.actors.envs.batches import native
 from planfleet.actors.envs.faults import MAX_FAULTS
 from planfleet.actors.envs.masks import find_mask, read_mask
@@ -21,6 +29,7 @@ from planfleet.actors.rendering.pictures import Viewer, take_picture
 from planfleet.common import nests
 from planfleet.common.arrays import numbers
 from planfleet.common.errors import FAULTS, InputError
+from planfleet.common.references import brief
 from planfleet.common.reports import log
 from planfleet.common.specs import MASK, TaskSpec
 
@@ -36,7 +45,7 @@ def inspect_task(task: Task) -> TaskSpec:
     except InputError:
         raise
     except FAULTS as error:
-        raise InputError(f"task={task.name} could not be built: {_brief(error)}") from error
+        raise InputError(f"task={task.name} could not be built: {brief(error)}") from error
     if not isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise InputError(
             f"task={task.name} made a {type(env).__name__}, not a gymnasium.Env, a Gymnasium "
@@ -49,7 +58,8 @@ def inspect_task(task: Task) -> TaskSpec:
             wrappers.warn_of_statistics(layers, task.name)
             spec = _Trial(layers, task).run()
         declared = _attribute(env, symmetries.ATTRIBUTE)
-        declared = symmetries.BUILT_IN.get(task.name) if declared is None else declared
+        if declared is None and not task.config.wrappers:
+            declared = symmetries.BUILT_IN.get(task.name)
         spec = spec.model_copy(update={"symmetry": symmetries.read_symmetry(declared, spec)})
         if spec.masked and task.config.action_repeat > 1:
             raise InputError("env.action_repeat would repeat an action that its mask then forbids.")
@@ -160,6 +170,8 @@ class _Trial:
                     read_flag(name, value, self._leading)
         except ValueError as error:
             raise InputError(f"after {method}(), {error}.") from None
+        if outcome and isinstance(info, Mapping):
+            info_log.warn_of_missing(info, self._task.config.log_keys)
         if not self._leading:
             find_success(info)
         elif info and not isinstance(info, Mapping):
@@ -175,7 +187,7 @@ class _Trial:
         try:
             info = masks.with_own_masks(self._env, info)
         except FAULTS as error:
-            log.warning("%s() is not obeyed, since it failed: %s", masks.METHOD, _brief(error))
+            log.warning("%s() is not obeyed, since it failed: %s", masks.METHOD, brief(error))
             return info
         self._spec = self._spec.model_copy(update={"mask_method": True})
         return info
@@ -188,7 +200,7 @@ class _Trial:
         except InputError:
             raise
         except FAULTS as error:
-            raise InputError(f"it could not be rendered: {_brief(error)}") from error
+            raise InputError(f"it could not be rendered: {brief(error)}") from error
 
     def _check_shapes(self, method: str, obs: Any) -> None:
         for name, part in self._spec.obs.items():
@@ -253,8 +265,3 @@ def _step_seconds(task: Task, *frame_seconds: Any) -> float | None:
         if isinstance(seconds, float | np.floating) and 0 < seconds < math.inf:
             return float(seconds) * task.config.action_repeat
     return None
-
-
-def _brief(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"

@@ -12,16 +12,6 @@ import numpy as np
 _first_folders: dict[tuple[object, ...], Path] = {}
 
 
-def seed_generators(seed: int) -> None:
-    """Torch's too, if something has loaded it."""
-    random.seed(seed)
-    np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed(seed)
-
-
 def return_to_first_folder(*occasion: object) -> None:
     """Goes to where this process was at the first call with these arguments."""
     _change_folder(_first_folders.get(occasion) or _first_folders.setdefault(occasion, Path.cwd()))

@@ -7,9 +7,9 @@ from planfleet.algorithms import planning
 from planfleet.algorithms.acceleration.capture import captured_policy
 from planfleet.algorithms.planet import planner
 from planfleet.algorithms.planet.config import PlaNetConfig
-from planfleet.algorithms.planet.model import WorldModel
+from planfleet.algorithms.planet.model import WorldModel, value_of
 from planfleet.common.multitask import used_actions
-from planfleet.common.protocols import Compute, Decision, Inputs, Tensors
+from planfleet.common.protocols import Compute, Decision, Inputs, Prediction, Tensors
 from planfleet.common.specs import TASK, TaskSpec
 from planfleet.common.tensors import copy_into, to_tensor
 
@@ -78,6 +78,23 @@ class PlaNetPolicy:
         )
         next_state = {"h": h, "s": s} | ({"mean": mean} if config.warm_start else {})
         return Decision(action, next_state, {})
+
+    def predict(self, inputs: Inputs, state: Tensors, actions: Tensor) -> Prediction:
+        """Each state is its distribution's mean."""
+        model, discount = self.model, self._config.discount
+        h, s = (torch.where(inputs.is_first[:, None], 0.0, state[name]) for name in "hs")
+        features = model.encoder(inputs.obs, {name: torch.tensor(0.5) for name in self._dithered})
+        h, s, _ = model.rssm.observe(h, s, inputs.previous_action, features, torch.zeros_like(s))
+        rollout = [torch.cat([h, s], -1)]
+        for action in actions.unbind():
+            h, s = model.rssm.imagine(h, s, action, None)
+            rollout.append(torch.cat([h, s], -1))
+        latents, values = torch.stack(rollout), None
+        if model.value is not None:
+            values = value_of(model.value, latents[:-1], actions) / (1 - discount)
+        ends = (-model.continuation(latents[1:])).squeeze(-1).sigmoid() * self._terminates
+        rewards = model.reward(latents[1:]).squeeze(-1)
+        return Prediction(latents[1:], rewards, values, ends, 1.0 if values is None else discount)
 
     @torch.no_grad()
     def imagine(self, episode: Inputs, context: int) -> list[Tensors]:

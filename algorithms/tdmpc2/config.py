@@ -13,8 +13,9 @@ from pydantic import (
 )
 
 from planfleet.algorithms.setting_rules import check_light_batch, check_order, kept_shares
+from planfleet.algorithms.tdmpc2.hooks import Hooks
 from planfleet.common.errors import InputError
-from planfleet.common.protocols import Algorithm, DataNeeds
+from planfleet.common.protocols import DataNeeds
 from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
 
@@ -90,7 +91,7 @@ _FOR_CPUS = _IMPROVED | {
 }
 
 
-class TDMPC2Config(Algorithm):
+class TDMPC2Config(Hooks):
     """The settings under `tdmpc2`."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -105,7 +106,7 @@ class TDMPC2Config(Algorithm):
     }
     cpu_preset = "small"
     gpu_preset = "large"
-    acting_keys = ("plan", *_PLANNER_KEYS)
+    acting_keys = ("plan", "horizon", *_PLANNER_KEYS)
     fixed_keys = (
         *("encoder_width", "encoder_depth", "hidden_width", "latent_width", "q_heads", "bins"),
         *("convolutions", "skip_connection", "adaptive_bins", "unit_weights", "discount_warmup"),
@@ -256,6 +257,9 @@ class TDMPC2Config(Algorithm):
         """One for each task."""
         given = self.discount
         return given if isinstance(given, list) else [given] * (len(spec.tasks) or 1)
+
+    def without_planner(self) -> Self | None:
+        return self.model_copy(update={"plan": False}) if self.plan else None
 
     def check_task(self, spec: TaskSpec) -> None:
         check_light_batch(self, "tdmpc2", spec)

@@ -12,7 +12,19 @@ from planfleet.algorithms.networks.distributions import Gaussian
 from planfleet.algorithms.networks.layers import Ensemble
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash
+from planfleet.common.errors import InputError
 from planfleet.common.protocols import STORED, Batch, Tensors
+
+_TERMS = (
+    "consistency",
+    "reward",
+    "value",
+    "observation",
+    "termination",
+    "legality",
+    "model",
+    "policy",
+)
 
 
 def td_target(
@@ -87,6 +99,9 @@ def model_loss(
         )
         terms["legality"] = (weight * ~batch.terminated * errors.mean(-1)).sum()
         loss = loss + config.legality_weight * terms["legality"]
+    for name, term in config.extra_losses(model, batch, z).items():
+        _check_extra_loss(name, term)
+        terms[name], loss = term, loss + term
     return loss, z.detach(), target, {name: term.detach() for name, term in terms.items()}
 
 
@@ -178,6 +193,13 @@ def _value_over_choices(
         noise = noise | {"dropout": for_each(noise["dropout"])}
     each = model.two_values(for_each(z), actions, noise).mean(0)
     return ((log_probs @ every.T).exp() * each).sum(-1)
+
+
+def _check_extra_loss(name: str, term: Tensor) -> None:
+    if name in _TERMS:
+        raise InputError(f"extra_losses gave {name}, a name that one of TD-MPC2's own losses has.")
+    if not isinstance(term, Tensor) or term.dim():
+        raise InputError(f"extra_losses must give tensors of one number, and {name} is none.")
 
 
 def _first_steps(batch: Batch, steps: int) -> Batch:

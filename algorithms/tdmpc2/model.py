@@ -15,6 +15,7 @@ from planfleet.algorithms.networks.layers import MLP, Ensemble, Layer
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.discount import DiscountWarmup
 from planfleet.algorithms.tdmpc2.dynamics import Dynamics
+from planfleet.algorithms.tdmpc2.own_encoder import OwnEncoder
 from planfleet.algorithms.tdmpc2.tasks import TaskInfo, Tasks
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import TASK, ObsSpec, TaskSpec
@@ -50,7 +51,7 @@ class WorldModel(nn.Module):
         self.continuous, self._choices = spec.action.continuous, spec.action.choices
         hidden = [config.hidden_width] * 2
         encoder_hidden = [config.encoder_width] * (config.encoder_depth - 1)
-        self._discounts = config.discounts(spec)
+        self._discounts, self.reward_scale = config.discounts(spec), spec.reward_scale
 
         own = {name: part for name, part in spec.obs.items() if name != TASK}
         self._skip = (
@@ -63,12 +64,17 @@ class WorldModel(nn.Module):
             state += config.embedding_width
             embedding = ObsSpec(shape=(config.embedding_width,), dtype="float32")
             spec = spec.model_copy(update={"obs": spec.obs | {TASK: embedding}})
-        self._vectors = None if spec.images else Vectors(spec)
-        self.encoder = (
-            ImageEncoder(spec, _CONVOLUTIONS[config.convolutions], encoder_hidden, latent, simnorm)
-            if self._vectors is None
-            else MLP([self._vectors.width, *encoder_hidden, latent], last=simnorm)
-        )
+        self._vectors: Vectors | None = None
+        if (encoder := config.make_encoder(spec)) is not None:
+            encoder = OwnEncoder(encoder, spec, latent)
+        elif spec.images:
+            conv_spec = _CONVOLUTIONS[config.convolutions]
+            encoder = ImageEncoder(spec, conv_spec, encoder_hidden, latent, simnorm)
+        else:
+            self._vectors = Vectors(spec)
+            encoder = MLP([self._vectors.width, *encoder_hidden, latent], last=simnorm)
+        self.encoder = encoder
+        self.heads = nn.ModuleDict(config.make_heads(spec, state))
         self.dynamics = Dynamics([state + actions, *hidden], latent, self.observed)
         self.reward = MLP([state + actions, *hidden, config.bins])
         self.termination = MLP([state, *hidden, 1])

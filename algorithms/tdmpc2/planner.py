@@ -12,6 +12,7 @@ from planfleet.algorithms import planning
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import WorldModel
 from planfleet.algorithms.tdmpc2.tasks import TaskInfo
+from planfleet.common.errors import InputError
 from planfleet.common.protocols import Tensors
 
 
@@ -78,11 +79,13 @@ def score(
     """
     total: Tensor | float = 0.0
     weight: Tensor | float = 1.0
-    actions = []
+    actions, latents, weights = [], [z], []
     for raw_action in raw_actions.unbind():
         actions.append(action := model.discretize(raw_action, z, legal))
         total = total + weight * model.reward_bins.decode(model.reward(z, action))
         z, legal = model.dynamics(z, action), None
+        latents.append(z)
+        weights.append(weight)
         weight = weight * task_info.discount
         if terminates:
             logit = model.termination(z).squeeze(-1)
@@ -92,7 +95,27 @@ def score(
     value = values.mean(0)
     if config.disagreement_weight:  # Heads differ where data is thin, and a plan would seek that.
         value = value - config.disagreement_weight / 2 * (values[0] - values[1]).abs()
-    return total + weight * value, torch.stack(actions)
+    taken = torch.stack(actions)
+    if config._has_planner_cost:
+        for step_weight, cost in zip(weights, _costs(model, latents, taken, config), strict=True):
+            total = total - step_weight * cost
+    return total + weight * value, taken
+
+
+def _costs(
+    model: WorldModel, latents: list[Tensor], actions: Tensor, config: TDMPC2Config
+) -> tuple[Tensor, ...]:
+    """A subclass's cost of each step, in the units of the rewards that are learned."""
+    stacked = torch.stack([latents[0].expand_as(latents[1]), *latents[1:]])
+    costs = config.planner_cost(model, stacked, actions)
+    if costs is None:
+        costs = torch.zeros_like(actions[..., 0])
+    if costs.shape != actions.shape[:-1]:
+        raise InputError(
+            f"planner_cost gave shape {tuple(costs.shape)}, where [horizon, envs, candidates] is "
+            f"{tuple(actions.shape[:-1])}."
+        )
+    return (model.reward_scale * costs).unbind()
 
 
 def refine(

@@ -8,7 +8,7 @@ from planfleet.algorithms.acceleration.capture import captured_policy
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
-from planfleet.common.protocols import Compute, Decision, Inputs, Tensors
+from planfleet.common.protocols import Compute, Decision, Inputs, Prediction, Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import copy_into, split_off
 
@@ -43,6 +43,18 @@ class TDMPC2Policy:
 
     def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
         return self._act(inputs, state, noise, explore, self._terminates)
+
+    def predict(self, inputs: Inputs, state: Tensors, actions: Tensor) -> Prediction:
+        model = self.model
+        rollout = [model.encode(inputs.obs)]
+        for action in actions.unbind():
+            rollout.append(model.dynamics(rollout[-1], action))
+        z = torch.stack(rollout)
+        rewards = model.reward_bins.decode(model.reward(z[:-1], actions))
+        values = model.value_bins.decode(model.q(z[:-1], actions)).mean(0)
+        ends = model.termination(z[1:]).squeeze(-1).sigmoid() * self._terminates
+        discount = torch.as_tensor(model.task_info(inputs.obs).discount).flatten()[0]
+        return Prediction(z[1:], rewards, values, ends, float(discount))
 
     @torch.no_grad()
     def _decide(

@@ -18,6 +18,7 @@ from planfleet.common.tensors import copy_into, split_off
 
 _MOST_LOG_SCALE = 20.0
 """Keeps the entropy's weight finite where its target is out of reach."""
+_OF_MODEL = "dynamics", "reward", "termination", "q", "legality", "tasks", "heads"
 
 
 class TDMPC2Updater(SavedUpdater):
@@ -42,7 +43,7 @@ class TDMPC2Updater(SavedUpdater):
         self.target_q = copy.deepcopy(self.model.q).requires_grad_(False)
 
         limits = config.max_grad_norm, config.lr_decay_after
-        heads = self._parameters("dynamics", "reward", "termination", "q", "legality", "tasks")
+        heads = self._parameters(*_OF_MODEL)
         encoder = self._parameters("encoder"), config.lr * config.encoder_lr_scale
         self._model_adam = ClippedAdam([encoder, (heads, config.lr)], 1e-8, *limits)
         policy = self._parameters("policy"), config.lr
@@ -113,7 +114,7 @@ class TDMPC2Updater(SavedUpdater):
         self._terminates = bool(self.model.task_terminates)
 
     def _parameters(self, *parts: str) -> dict[str, nn.Parameter]:
-        named = self.model.named_parameters()
+        named = (pair for pair in self.model.named_parameters() if pair[1].requires_grad)
         return {name: parameter for name, parameter in named if name.split(".")[0] in parts}
 
     def _noise(self, shape: tuple[int, int], actions: int, dropout_heads: int) -> Tensors:

@@ -48,12 +48,12 @@ class Notices(logging.Handler):
         if cause is not None and cause not in self._traced:
             self._traced.add(cause)
             text += f"\n{trace}" * (trace not in text)
-        print(f"note: {_without_controls(text)}", file=sys.stderr, flush=True)
+        print(f"note: {without_controls(text)}", file=sys.stderr, flush=True)
         self.keep(text)
 
     def keep(self, text: str) -> None:
         """Without showing it."""
-        self._unwritten.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {_without_controls(text)}\n")
+        self._unwritten.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {without_controls(text)}\n")
         self._write()
 
     def _write(self) -> None:
@@ -72,7 +72,7 @@ def _cause(trace: str) -> Hashable:
     return *_FRAME.findall(trace)[-1:], kind
 
 
-def _without_controls(text: str) -> str:
+def without_controls(text: str) -> str:
     """A terminal would obey them."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 

@@ -1,10 +1,10 @@
 """What the supervisor needs from a runtime."""
 
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from planfleet.common.arrays import Arrays
-from planfleet.common.messages import ReplaySnapshot, Weights
+from planfleet.common.messages import EvaluationRequest, ReplaySnapshot, Weights
 from planfleet.common.reports import ReplayReport, Report
 from planfleet.deploy.runtimes.roles import RoleFailure
 from planfleet.deploy.startup.run_plan import RunPlan
@@ -64,7 +64,10 @@ class Fleet(Protocol):
     def weights(self) -> Weights:
         """The newest that were published."""
 
-    def evaluate(self, weights: Weights, seed: int) -> None:
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """On the environments of the actors that there are. It does not wait for them."""
+
+    def evaluate(self, request: EvaluationRequest) -> None:
         """Starts an evaluation, in place of any other. `advance` returns the result."""
 
     def learner_state(self) -> LearnerState: ...

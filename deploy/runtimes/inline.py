@@ -4,13 +4,14 @@ import contextlib
 import os
 import socket
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from planfleet.actors.actor import Actor
 from planfleet.actors.evaluator import AnyEvaluator
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import FAULTS, InputError, ProcessLost, RunError
-from planfleet.common.messages import ReplaySnapshot, StepQuota, Weights
+from planfleet.common.messages import EvaluationRequest, ReplaySnapshot, StepQuota, Weights
 from planfleet.common.packets import pack
 from planfleet.common.process import choose_compute
 from planfleet.common.reports import Evaluation, ReplayReport
@@ -108,10 +109,14 @@ class InlineFleet:
                 self._weights = self._learner.weights()
         return self._weights
 
-    def evaluate(self, weights: Weights, seed: int) -> None:
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        for actor in self._actors.values():
+            actor.set_attributes(values)
+
+    def evaluate(self, request: EvaluationRequest) -> None:
         self.start_evaluator()
         if self._evaluator is not None:
-            self._evaluation = self._evaluator.stepwise(weights, seed)
+            self._evaluation = self._evaluator.stepwise(*request)
 
     def learner_state(self) -> LearnerState:
         with self._using_learner():

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.common.specs import TaskSpec
@@ -17,6 +17,9 @@ from planfleet.deploy.startup import task_specs
 from planfleet.deploy.startup.run_plan import RunPlan
 from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.replay.config import check_fits, columns
+
+if TYPE_CHECKING:
+    from planfleet.deploy.runtimes.on_ray.shipping import Shipment
 
 
 class Site(Protocol):
@@ -33,7 +36,8 @@ class Site(Protocol):
     def inspect(self, config: RunConfig) -> tuple[Task, TaskSpec, TaskSpec]:
         """The task as workers can build it, its spec in training, and its spec in evaluation."""
 
-    def start_ray(self) -> None: ...
+    def start_ray(self) -> "Shipment":
+        """Unless it is running. Call it after `inspect`."""
 
     def fleet(self, run_plan: RunPlan, checkpoint: Checkpoint | None) -> Fleet: ...
 
@@ -47,6 +51,10 @@ def cluster_address(given: str | None) -> str | None:
 @contextlib.contextmanager
 def open_site(config: RunConfig, stop: StopRequest) -> Iterator[Site]:
     """A program that has called `ray.init` keeps that Ray."""
+    if config.runtime == "ray" and config.objects:
+        from planfleet.deploy.runtimes.on_ray.shipping import check_sendable
+
+        check_sendable(config)
     ray = sys.modules.get("ray")
     joins = cluster_address(config.ray.address) or (ray and ray.is_initialized())
     if config.runtime == "ray" and joins:
@@ -91,13 +99,14 @@ class _ThisMachine:
         check_fits(config.replay.capacity, columns(spec, config.method.data_needs(spec).extras))
         from planfleet.deploy.runtimes.on_ray.fleet import RayFleet
 
-        self.start_ray()
-        return RayFleet(run_plan, checkpoint, tuple, self._stop)
+        return RayFleet(run_plan, checkpoint, tuple, self.start_ray(), self._stop)
 
-    def start_ray(self) -> None:
+    def start_ray(self) -> "Shipment":
         from planfleet.deploy.runtimes.on_ray.session import local_ray
+        from planfleet.deploy.runtimes.on_ray.shipping import Shipment
 
         if not self._has_ray:
             self._stack.enter_context(local_ray(self.hardware()))
             self._stack.enter_context(self._stop.listening())
             self._has_ray = True
+        return Shipment.local()

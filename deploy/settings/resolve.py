@@ -1,5 +1,6 @@
 """Layers settings over a preset and the defaults, and checks the result."""
 
+import functools
 import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,12 +13,12 @@ from planfleet.actors.envs.suites.tasks import default_action_repeat
 from planfleet.actors.keywords import is_tagged
 from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common.errors import InputError, nearest
-from planfleet.common.protocols import Algorithm
+from planfleet.common.protocols import Algorithm, group_of
 from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
-from planfleet.deploy.settings import limits
+from planfleet.deploy.settings import limits, plug_ins
 from planfleet.deploy.settings.schema import RunConfig, all_fields, run_config_type
-from planfleet.deploy.settings.sources import Setting
+from planfleet.deploy.settings.sources import Setting, with_algorithm
 from planfleet.replay.config import default_capacity
 
 _RENDERED_FRAMES = 3
@@ -34,17 +35,16 @@ def resolve(
 
     `spec` fills in derived defaults, with `data_rows`, the places that data sets take in replay.
     """
-    given = _merge(settings)
-    default = RunConfig.model_fields["algorithm"].default
-    name = _choice(given.get("algorithm"), ALGORITHMS) or default
-    algorithm = ALGORITHMS[name]
-    given = _without_other_algorithms(given, name)
+    algorithm, settings = with_algorithm(settings)
+    name = group_of(algorithm)
+    given = _without_other_algorithms(_merge(settings, algorithm), name)
 
     learner = {key: given[key].value for key in ("learner.device", "learner.gpus") if key in given}
     gpu = gpu and learner.get("learner.device") != "cpu" and learner.get("learner.gpus") != 0
     preset = _choice(given.get("preset"), algorithm.presets)
     preset = preset or (algorithm.gpu_preset if gpu else algorithm.cpu_preset)
-    defaults = {"preset": preset, **algorithm.presets[preset]}
+    preset_values = {**algorithm.presets[preset], **plug_ins.own_defaults(algorithm)}
+    defaults = {"preset": preset, **preset_values}
     if tasks := given_tasks(settings):
         if "env.action_repeat" not in given:
             defaults["env.action_repeat"] = _action_repeat(tasks)
@@ -57,7 +57,7 @@ def resolve(
         defaults |= {"replay.recency": 1.0, **algorithm.data_defaults}  # A data set has no age.
 
     config_type = run_config_type(name, algorithm)
-    of_preset = _validate(config_type, {**algorithm.presets[preset], "algorithm": name}, {}).method
+    of_preset = _validate(config_type, preset_values, {}).method
     defaults |= {own.key: own.value for own in implied(of_preset, given.values())}
     config = _validate(config_type, defaults, given)
     if spec is not None:
@@ -70,7 +70,14 @@ def resolve(
         config = _validate(config_type, derived | defaults, given)
         config.method.check_task(spec.among[0] if spec.among else spec)
     _check_effects(config, given, spec)
+    config._objects = {name: own for one in settings for name, own in one.objects.items()}
     return config
+
+
+def resolve_run(stored: Sequence[Setting]) -> RunConfig:
+    """A run's own settings without its algorithm's, for which no code is imported."""
+    own = [one for one in stored if one.key.partition(".")[0] in RunConfig.model_fields]
+    return _validate(RunConfig, {}, _merge(own))
 
 
 def implied(method: Algorithm, changes: Iterable[Setting]) -> list[Setting]:
@@ -83,8 +90,10 @@ def given_tasks(settings: Sequence[Setting]) -> list[str]:
     return _validate(RunConfig, {}, {s.key: s for s in settings if s.key == "task"}).tasks
 
 
-def _merge(settings: Sequence[Setting]) -> dict[str, Setting]:
-    fields, given = all_fields(), dict[str, Setting]()
+def _merge(
+    settings: Sequence[Setting], algorithm: type[Algorithm] | None = None
+) -> dict[str, Setting]:
+    fields, given = all_fields(algorithm), dict[str, Setting]()
     for setting in settings:
         if setting.value == "auto" and DERIVED in fields[setting.key].metadata:
             given.pop(setting.key, None)
@@ -117,7 +126,8 @@ def _without_other_algorithms(given: dict[str, Setting], name: str) -> dict[str,
     others = {key for key in given if key.partition(".")[0] in ALGORITHMS.keys() - {name}}
     for key in sorted(others):
         if not given[key].origin:
-            raise InputError(f"{key} has no effect with algorithm={name}.")
+            chosen = given["algorithm"].value if "algorithm" in given else name
+            raise InputError(f"{key} has no effect with algorithm={chosen}.")
     return {key: setting for key, setting in given.items() if key not in others}
 
 
@@ -174,8 +184,8 @@ def _validate(
     nested: dict[str, Any] = {}
     values = {**defaults} | {key: setting.value for key, setting in given.items()}
     for key, value in values.items():
-        group, _, name = key.rpartition(".")
-        (nested.setdefault(group, {}) if group else nested)[name] = value
+        *groups, name = key.split(".")
+        functools.reduce(lambda own, group: own.setdefault(group, {}), groups, nested)[name] = value
     try:
         config = config_type.model_validate(nested)
     except ValidationError as error:
@@ -189,7 +199,8 @@ def _explain(error: ValidationError, given: dict[str, Setting]) -> str:
     lines, allowed = [], dict[str, list[str]]()
     for detail in error.errors():
         message, place = detail["msg"].removeprefix("Value error, "), list(map(str, detail["loc"]))
-        if key := next((key for key in (place[0], ".".join(place[:2])) if key in given), None):
+        keys = (".".join(place[:depth]) for depth in range(1, len(place) + 1))
+        if key := next((key for key in keys if key in given), None):
             allowed.setdefault(key, []).append(message.split(", unable")[0])
         else:
             lines.append(f"{message}.")
@@ -205,6 +216,8 @@ def _check_effects(config: RunConfig, given: dict[str, Setting], spec: TaskSpec 
     """A file may hold settings for other occasions. One that was just typed is meant to matter."""
     if config.stop_at_return is not None and not config.eval.episodes:
         raise InputError("stop_at_return needs evaluation, which eval.episodes=0 turns off.")
+    if config.eval.task and len(config.tasks) > 1:
+        raise InputError("eval.task takes the place of one task, and this run has several.")
     if config.env.privileged_keys and not config.method.has_critic:
         able = " or ".join(name for name, kind in ALGORITHMS.items() if kind.has_critic)
         raise InputError(

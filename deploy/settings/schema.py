@@ -5,20 +5,24 @@ import operator
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     create_model,
     field_validator,
 )
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
 from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common.errors import InputError
-from planfleet.common.protocols import Algorithm, CompileMode
-from planfleet.common.settings import DERIVED, Settings, fields_by_key
+from planfleet.common.protocols import Algorithm, CompileMode, group_of
+from planfleet.common.references import Objects
+from planfleet.common.settings import DERIVED, Names, Settings, fields_by_key
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings import limits
 from planfleet.deploy.settings.data import DataConfig
@@ -36,7 +40,7 @@ def task_names(value: Any) -> list[str]:
     if isinstance(value, str):
         value = [name.strip(" '\"") for name in value.strip("[ ]").split(",") if value.strip("[ ]")]
     if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
-        raise ValueError("it must be a task's name, or a list of them")
+        raise ValueError("it must be a task's name, a function that makes one, or a list of them")
     for name in value:
         if "," in name:
             raise ValueError(f"{name!r} is several tasks, so it cannot be one entry of a list")
@@ -51,7 +55,7 @@ class RayConfig(Settings):
     address: str | None = None
     """A running cluster. By default `RAY_ADDRESS`, or else a private Ray on this machine."""
     ship_code: bool = True
-    """Send the folder of a `module:factory` task to a cluster's nodes."""
+    """Send the folders of your own task, wrappers and algorithm to a cluster's nodes."""
     wait_seconds: NonNegativeFloat | Literal["auto"] = "auto"
     """How long to wait for nodes that are missing. `auto`: 900 under an autoscaler, else 0."""
 
@@ -71,7 +75,7 @@ class RunConfig(Settings):
     task: str | list[str] = ""
     """A dm_control task such as `walker-walk`, a Gymnasium id, `module:factory`, or a list."""
     algorithm: str = "tdmpc2"
-    """The algorithm, whose own settings go under its name."""
+    """The algorithm, whose own settings go under its name, or `module:Class` for your own."""
     preset: Annotated[str, DERIVED] = ""
     """A named set of defaults. `auto`: `small`, or with a GPU `large` or else `published`."""
     steps: PositiveInt = 500_000
@@ -100,6 +104,8 @@ class RunConfig(Settings):
     """`inline` runs every role in turn in one process, and on a CPU repeats bit for bit."""
     compile: CompileMode = "auto"
     """Capture and replay updates and plans. `auto` waits 50 calls on a CPU; `true` must succeed."""
+    callbacks: Names = Field(default=[])
+    """Functions, each as `module:name`, that are called with the run's progress and evaluations."""
 
     env: EnvConfig = EnvConfig()
     actors: ActorsConfig = ActorsConfig()
@@ -109,6 +115,8 @@ class RunConfig(Settings):
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     ray: RayConfig = RayConfig()
+
+    _objects: Objects = PrivateAttr(default={})
 
     @field_validator("task", mode="before")
     @classmethod
@@ -126,9 +134,20 @@ class RunConfig(Settings):
         return ",".join(self.tasks)
 
     @property
+    def objects(self) -> Objects:
+        """What these settings name that is only in memory."""
+        return self._objects
+
+    @property
+    def group(self) -> str:
+        """The name that the algorithm's settings go under."""
+        [name] = type(self).model_fields.keys() - RunConfig.model_fields.keys()
+        return name
+
+    @property
     def method(self) -> Algorithm:
         """The chosen algorithm's settings."""
-        return getattr(self, self.algorithm)
+        return getattr(self, self.group)
 
     @property
     def actor_count(self) -> int:
@@ -172,15 +191,16 @@ class RunConfig(Settings):
         keys = ["algorithm", "task", "preset", "seed", "init_from", "data.offline"]
         keys += [f"env.{key}" for key in FIXED_IN_ENV]
         keys += ["env.camera"] * (self.env.obs != "state")
-        keys += [f"{self.algorithm}.{key}" for key in self.method.fixed_keys]
+        keys += [f"{self.group}.{key}" for key in self.method.fixed_keys]
         keys += self._multitask_keys * (len(self.tasks) > 1)
-        return {key: operator.attrgetter(key)(self) for key in keys}
+        return {key: to_jsonable_python(operator.attrgetter(key)(self)) for key in keys}
 
     def unused_keys(self) -> dict[str, str]:
         """Keys that have no effect with these settings, each with the reason."""
         unused = self.method.unused_keys()
         if not self.eval.episodes:
             keys = ["eval.every", "eval.envs", "eval.max_steps", "eval.kwargs", "eval.video"]
+            keys += ["eval.task", "eval.policy_every"]
             unused |= dict.fromkeys(keys, "eval.episodes=0")
         if self.env.obs == "state":
             keys = ["env.image_size", *["env.camera"] * (self.eval.video is not True)]
@@ -206,7 +226,7 @@ class RunConfig(Settings):
             "discrete actions": (spec.action.choices, method.discrete_keys),
         }
         return {
-            f"{self.algorithm}.{key}": f"a task without {name}"
+            f"{self.group}.{key}": f"a task without {name}"
             for name, (found, keys) in needs.items()
             if not found
             for key in keys
@@ -214,7 +234,7 @@ class RunConfig(Settings):
 
     @property
     def _multitask_keys(self) -> list[str]:
-        return [f"{self.algorithm}.{key}" for key in self.method.multitask_keys]
+        return [f"{self.group}.{key}" for key in self.method.multitask_keys]
 
     def _unused_with_this_data(self) -> dict[str, str]:
         if self.data.offline:
@@ -224,7 +244,7 @@ class RunConfig(Settings):
         unused = {"updates": "data.offline=false; steps and updates_per_step decide them"}
         if not self.data.path:
             keys = ["data.first_updates", "data.clip_actions", "data.skip_broken"]
-            keys += [f"{self.algorithm}.{key}" for key in self.method.data_keys]
+            keys += [f"{self.group}.{key}" for key in self.method.data_keys]
             unused |= dict.fromkeys(keys, "no data.path")
         elif (
             self.updates_per_step == "free" and "updates_per_step" not in self.method.unused_keys()
@@ -240,9 +260,9 @@ def run_config_type(name: str, algorithm: type[Algorithm]) -> type[RunConfig]:
     return create_model("RunConfig", __base__=RunConfig, **fields)
 
 
-def all_fields() -> dict[str, FieldInfo]:
-    """Every key there is, for any algorithm."""
+def all_fields(plug_in: type[Algorithm] | None = None) -> dict[str, FieldInfo]:
+    """Every key there is, for any algorithm that planfleet comes with, and for that one."""
     fields = fields_by_key(RunConfig)
-    for name, algorithm in ALGORITHMS.items():
+    for name, algorithm in (ALGORITHMS | ({group_of(plug_in): plug_in} if plug_in else {})).items():
         fields |= fields_by_key(algorithm, f"{name}.")
     return fields

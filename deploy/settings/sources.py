@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_origin
 
 import yaml
+from pydantic.fields import FieldInfo
 
-from planfleet.actors.keywords import encoded, plain
 from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common.errors import InputError
+from planfleet.common.protocols import Algorithm
+from planfleet.common.references import Objects, is_code
 from planfleet.common.settings import fields_by_key
-from planfleet.deploy.settings import dialect, hints
-from planfleet.deploy.settings.schema import all_fields
+from planfleet.deploy.settings import code, dialect, hints, plug_ins
+from planfleet.deploy.settings.schema import RunConfig, all_fields
 
 _MOST_VALUES = 10_000_000
 TYPED_AGAIN = "as typed"
@@ -28,6 +30,10 @@ class Setting:
     value: Any
     origin: str = ""
     """A file and line. Empty for the command line and keywords."""
+    objects: Objects = field(default_factory=dict, compare=False)
+    """What the value names that is only in memory."""
+    trusted: bool = True
+    """False for what a policy file alone says, which may be a stranger's."""
 
     def error(self, problem: str) -> InputError:
         return InputError(
@@ -63,7 +69,40 @@ def from_mapping(values: Mapping[str, Any], origin: str = "") -> list[Setting]:
     """Keys may be nested or dotted."""
     for key, value in values.items():
         _check_size(key, value)
-    return [found for key, value in values.items() for found in _flatten(key, value, origin)]
+    fields = all_fields()
+    return [found for key in values for found in _flatten(key, values[key], origin, fields)]
+
+
+def with_algorithm(settings: Sequence[Setting]) -> tuple[type[Algorithm], list[Setting]]:
+    """The algorithm that they name, and the settings with all its keys read.
+
+    Until the algorithm is known, a key that is not may still be one of a plug-in's.
+    """
+    default = Setting("algorithm", RunConfig.model_fields["algorithm"].default)
+    named = next((own for own in reversed(settings) if own.key == "algorithm"), default)
+    if not named.trusted and is_code(str(named.value)):
+        raise InputError(
+            f"This policy's algorithm is the code {named.value}, which a file alone may not run. "
+            f"If you trust it, add algorithm={named.value}."
+        )
+    try:
+        algorithm = plug_ins.find(named.value, named.objects)
+    except InputError as error:
+        raise named.error(str(error)) from error.__cause__
+    fields, read = all_fields(algorithm), list[Setting]()
+    for own in settings:
+        if own.key in fields:
+            read.append(own)
+        else:
+            found = _flatten(own.key, own.value, own.origin, fields, defers=False)
+            read += [replace(one, trusted=own.trusted) for one in found]
+    return algorithm, read
+
+
+def stored_group(stored: Sequence[Setting]) -> str | None:
+    """The name that a run's or a policy's algorithm has its settings under. It imports nothing."""
+    groups = (setting.key.partition(".")[0] for setting in stored)
+    return next((group for group in groups if group not in RunConfig.model_fields), None)
 
 
 def _check_size(key: str, value: Any) -> None:
@@ -95,11 +134,13 @@ def as_trained(stored: Sequence[Setting]) -> list[Setting]:
     Each takes its field's default, which is therefore always what planfleet did without it.
     """
     given = {setting.key: setting for setting in stored}
-    named = given.get("algorithm")
-    if named is None or not isinstance(named.value, str) or named.value not in ALGORITHMS:
+    if (named := given.get("algorithm")) is None:
         return list(stored)
-    algorithm, fields = ALGORITHMS[named.value], all_fields()
-    keys = [*fields_by_key(algorithm, f"{named.value}.")]
+    group = stored_group(stored) if is_code(name := str(named.value)) else name
+    if group not in ALGORITHMS:
+        return list(stored)
+    algorithm, fields = ALGORITHMS[group], all_fields()
+    keys = [*fields_by_key(algorithm, f"{group}.")]
     presets = algorithm.presets.values()
     keys += [key for preset in presets for key in preset if key.startswith(("env.", "replay."))]
     lacking = [key for key in dict.fromkeys(keys) if key not in given]
@@ -134,7 +175,7 @@ def _walk(
         if key in lines:
             raise InputError(f"{origin}: {key} is given twice, here and on line {lines[key]}.")
         lines[key] = line
-        if isinstance(value_node, yaml.MappingNode) and _is_group(key):
+        if isinstance(value_node, yaml.MappingNode) and _is_group(key, all_fields()):
             yield from _walk(loader, value_node, f"{key}.", path, lines)
             continue
         value = loader.construct_object(value_node, deep=True)
@@ -143,12 +184,15 @@ def _walk(
         yield from from_mapping({key: value}, origin)
 
 
-def _flatten(key: str, value: Any, origin: str = "") -> Iterator[Setting]:
-    fields = all_fields()
-    given = Setting(key, value, origin)
+def _flatten(
+    key: str, value: Any, origin: str, fields: Mapping[str, FieldInfo], defers: bool = True
+) -> Iterator[Setting]:
+    """If it `defers`, what may be a plug-in's key or group is left for `with_algorithm`."""
+    given, (group, dot, _) = Setting(key, value, origin), str(key).partition(".")
     if key in fields:
-        yield Setting(key, encoded(value) if key.endswith(".kwargs") else plain(value), origin)
-    elif _is_group(key):
+        text, objects = code.as_text(key, value)
+        yield Setting(key, text, origin, objects)
+    elif _is_group(key, fields):
         if not isinstance(value, Mapping | None):
             example = next(name for name in fields if name.startswith(f"{key}."))
             more = " To start from a policy, set init_from." * (key == "checkpoint")
@@ -156,21 +200,23 @@ def _flatten(key: str, value: Any, origin: str = "") -> Iterator[Setting]:
                 f"{key} is a group of settings, such as {example}, not {value!r}.{more}"
             )
         for name, inner in (value or {}).items():
-            yield from _flatten(f"{key}.{name}", inner, origin)
+            yield from _flatten(f"{key}.{name}", inner, origin, fields, defers)
     elif any(
         key.startswith(f"{k}.") for k, f in fields.items() if get_origin(f.annotation) is dict
     ):
         parent, _, name = key.rpartition(".")
-        yield from _flatten(parent, {name: value}, origin)
-    else:
+        yield from _flatten(parent, {name: value}, origin, fields, defers)
+    elif defers and group not in RunConfig.model_fields and (dot or isinstance(value, Mapping)):
+        yield given
+    elif dot or not isinstance(value, Mapping) or value:  # An algorithm may have no settings.
         hint = hints.for_unknown(str(key), fields, isinstance(value, Mapping))
         raise given.error(f"Unknown setting {key}. {hint}")
 
 
-def _is_group(key: str) -> bool:
-    return any(name.startswith(f"{key}.") for name in all_fields())
+def _is_group(key: str, fields: Mapping[str, FieldInfo]) -> bool:
+    return any(name.startswith(f"{key}.") for name in fields)
 
 
 def _is_text(key: str) -> bool:
-    field = all_fields().get(key)
-    return field is not None and field.annotation in (str, str | None, str | list[str])
+    found = all_fields().get(key)
+    return found is not None and found.annotation in (str, str | None, str | list[str])

@@ -12,7 +12,7 @@ from planfleet.deploy.settings.schema import FIXED_IN_ENV, RunConfig
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.startup import trained
 from planfleet.deploy.store.files import user_path
-from planfleet.deploy.store.policy_file import StoredPolicy, read_policy
+from planfleet.deploy.store.policy_file import StoredPolicy
 
 _OF_INPUTS = [f"env.{key}" for key in FIXED_IN_ENV if key != "action_repeat"]
 
@@ -27,21 +27,19 @@ def with_inherited(given: Sequence[Setting]) -> list[Setting]:
     last = {setting.key: setting.value for setting in given}
     if not isinstance(path := last.get("init_from"), str):
         return list(given)
-    stored = read_policy(user_path(path))
-    trained.check_task_is_trusted(stored, given)
+    stored = trained.read(user_path(path), given)
     before = resolve(stored.settings)
-    if last.get("algorithm", before.algorithm) != before.algorithm:
-        raise InputError(f"{path} is a policy of {before.algorithm}, not of {last['algorithm']}.")
     groups, keys = ["algorithm"], [*_OF_INPUTS]
     if last.get("preset", "auto") == "auto":
-        groups += "preset", before.algorithm
+        groups += "preset", before.group
         given = [setting for setting in given if setting.key != "preset"]
     elif last["preset"] == before.preset:
-        keys += [f"{before.algorithm}.{key}" for key in before.method.fixed_keys]
+        keys += [f"{before.group}.{key}" for key in before.method.fixed_keys]
     if given_tasks(given) in ([], before.tasks):
         groups += "task", "env"
     inherited = [s for s in stored.settings if s.key.split(".")[0] in groups or s.key in keys]
-    follow = implied(before.method, given) if before.algorithm in groups else []
+    follow = implied(before.method, given) if before.group in groups else []
+    trained.check_trusted([*inherited, *given])
     return [*inherited, *follow, *given]
 
 
@@ -51,7 +49,8 @@ def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str,
     They are tried here, so that a mismatch is bad input and not a failed learner.
     """
     assert config.init_from is not None
-    stored = read_policy(user_path(config.init_from))
+    own = Setting("algorithm", config.algorithm, objects=config.objects)
+    stored = trained.read(user_path(config.init_from), [own])
     _check_tasks(stored, list(spec.tasks))
     trained.controller(stored._replace(spec=spec), config, Compute())
     before = resolve(stored.settings).method
@@ -59,7 +58,7 @@ def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str,
         if (old := getattr(before, key)) != (new := getattr(config.method, key)):
             log.warning(
                 "The policy was trained with %s.%s=%s, and its weights may not suit %s.",
-                *(config.algorithm, key, old, new),
+                *(config.group, key, old, new),
             )
     if stored.spec.action != spec.action:
         log.warning(

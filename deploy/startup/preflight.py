@@ -1,10 +1,12 @@
 """Checks a run's settings against its task, data and hardware, and makes its plan."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from planfleet.actors.envs.spaces import check_same_spaces
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.common.errors import InputError
+from planfleet.common.references import is_code
 from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.placement.hardware import Hardware, local_hardware
@@ -55,6 +57,8 @@ def plan_run(
     if config.init_from and not (checkpoint and checkpoint.manifest.learner is not None):
         start, obs = fine_tuning.starting_point(config, spec)
     spec, eval_spec = (own.model_copy(update={"obs": obs}) for own in (spec, eval_spec))
+    if is_code(config.algorithm):
+        _try_plug_in(config, spec, on_gpu=bool(placement.learner.gpus))
     _warn_of_settings(config, spec, hardware)
     return RunPlan(config, task, spec, eval_spec, placement, start, loader)
 
@@ -76,6 +80,18 @@ def open_data(
     return (
         DataSetLoader(data.path, tick) if data.path and (data.share or checkpoint is None) else None
     )
+
+
+def _try_plug_in(config: RunConfig, spec: TaskSpec, on_gpu: bool) -> None:
+    """The trial is on this machine's CPU, where code that needs a GPU may fail for that alone."""
+    from planfleet.deploy.startup.plug_in_trial import try_out
+
+    try:
+        try_out(config, spec)
+    except InputError as error:
+        if not on_gpu or not re.search("(?i)cuda|gpu|device|memory", str(error)):
+            raise
+        log.warning("On a CPU, %s", error)
 
 
 def _check_replay(config: RunConfig, spec: TaskSpec, loader: DataSetLoader | None) -> None:

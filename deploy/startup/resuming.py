@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from planfleet.common.errors import InputError
-from planfleet.common.protocols import Compute
+from planfleet.common.protocols import Compute, group_of
+from planfleet.common.references import is_in_memory
 from planfleet.common.reports import log
 from planfleet.common.settings import DERIVED
 from planfleet.deploy.settings.data import DataConfig
 from planfleet.deploy.settings.dialect import to_text
-from planfleet.deploy.settings.resolve import implied, resolve
+from planfleet.deploy.settings.resolve import implied, resolve, resolve_run
 from planfleet.deploy.settings.schema import RunConfig, all_fields
-from planfleet.deploy.settings.sources import TYPED_AGAIN, Setting
+from planfleet.deploy.settings.sources import TYPED_AGAIN, Setting, stored_group, with_algorithm
 from planfleet.deploy.store import policy_file, run_folder
 from planfleet.deploy.store.checkpoint import FOLDER, Checkpoint
 from planfleet.deploy.store.files import Damaged, writing_to
@@ -25,13 +26,16 @@ from planfleet.deploy.store.recovery import latest_checkpoint
 
 def settings_for(folder: Path, given: Sequence[Setting]) -> list[Setting]:
     """What was derived when the run began stays as it is, also where `auto` is given again."""
-    stored, fields = run_folder.read_settings(folder), all_fields()
+    stored = _with_code_given_again(run_folder.read_settings(folder), given)
     fixed = (before := resolve(stored)).fixed_values()
     if not fixed["task"]:
         raise InputError(f"{folder / run_folder.CONFIG} is damaged: it names no task.")
-    new = [s for s in given if s.value != "auto" or DERIVED not in fields[s.key].metadata]
     # These choose the defaults and the keys there are, so they are compared before they are read.
-    check_unchanged(fixed, {s.key: s.value for s in new if s.key in ("algorithm", "preset")})
+    chosen = (s for s in given if s.key == "algorithm" or (s.key == "preset" and s.value != "auto"))
+    check_unchanged(fixed, {s.key: s.value for s in chosen})
+    algorithm, given = with_algorithm([*(s for s in stored if s.key == "algorithm"), *given])
+    fields, given = all_fields(algorithm), [s for s in given if s.key != "algorithm"]
+    new = [s for s in given if s.value != "auto" or DERIVED not in fields[s.key].metadata]
     new = [s for s in new if s.key != "preset"] + [Setting("run_dir", str(folder))]
     stored += implied(before.method, new)
     # What is typed again as it is stored need not matter, like the lines of a file.
@@ -41,6 +45,16 @@ def settings_for(folder: Path, given: Sequence[Setting]) -> list[Setting]:
     _check_data(before.data, now.data)
     pairs = zip(new, quiet, strict=True)
     return [*stored, *(b if _repeats(a.key, before, now) else a for a, b in pairs)]
+
+
+def _with_code_given_again(stored: list[Setting], given: Sequence[Setting]) -> list[Setting]:
+    """An algorithm that was only in memory must be, before the stored settings can be read."""
+    named = [setting for setting in given if setting.key == "algorithm"][-1:]
+    if not named or not is_in_memory(name := resolve_run(stored).algorithm):
+        return stored
+    if group_of(with_algorithm(named)[0]) != stored_group(stored):
+        raise InputError(f"The run was trained with algorithm={name}, not {named[0].value}.")
+    return [*stored, replace(named[0], origin=TYPED_AGAIN)]
 
 
 def _repeats(key: str, before: RunConfig, now: RunConfig) -> bool:
@@ -64,8 +78,10 @@ def _check_data(before: DataConfig, now: DataConfig) -> None:
 
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
+    """What was only in memory may come back under any name."""
     for key, value in now.items():
-        if before.get(key, value) != value:
+        old = before.get(key, value)
+        if old != value and not (key in ("task", "algorithm") and is_in_memory(str(old))):
             raise InputError(
                 f"{key} cannot change in a run: it was trained with {key}={to_text(before[key])}, "
                 f"not {to_text(value)}. Start a new run for that."
@@ -85,13 +101,13 @@ def why_finished(summary: dict[str, Any], config: RunConfig) -> str | None:
     return None
 
 
-def repair_policy_file(folder: Path, summary: dict[str, Any]) -> None:
+def repair_policy_file(folder: Path, summary: dict[str, Any], config: RunConfig) -> None:
     """Writes a finished run's policy file again if it is damaged, since nothing else would."""
     if _whole(folder / policy_file.NAME):
         return
-    config, best = resolve(run_folder.read_settings(folder)), _whole(folder / policy_file.BEST)
+    best = _whole(folder / policy_file.BEST)
     if best and summary["reason"] == "stop_at_return":
-        content = best.spec, best.weights, best.eval_return
+        content = best.spec, best.weights, best.score
     elif checkpoint := latest_checkpoint(folder, salvage=True):
         from planfleet.learner.learner import Learner
 
@@ -119,7 +135,7 @@ def check_effects(
         return
     manifest, passed = checkpoint.manifest, {}
     if manifest.learner is not None:
-        keys = (f"{config.algorithm}.{key}" for key in config.method.initial_keys)
+        keys = (f"{config.group}.{key}" for key in config.method.initial_keys)
         passed = dict.fromkeys(keys, "it goes on from what it has learned")
     if manifest.updates and config.warmup_steps <= manifest.cut.steps:
         passed["warmup_steps"] = f"it has taken {manifest.cut.steps:,} steps"

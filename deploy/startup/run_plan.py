@@ -5,16 +5,17 @@ Classes that need torch are named by their paths, so that the driver never loads
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.common.arrays import Arrays
 from planfleet.common.loading import construct
 from planfleet.common.packets import Packet
 from planfleet.common.protocols import Compute
+from planfleet.common.references import is_code
 from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.placement.resources import Placement
@@ -51,6 +52,8 @@ class RunPlan:
     """The weights that `init_from` names, unless a checkpoint has taken their place."""
     loader: DataSetLoader | None = None
     """The run's data sets, unless a checkpoint holds their steps."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """What callbacks have set on the training environments."""
 
     def __str__(self) -> str:
         config = self.config
@@ -111,8 +114,9 @@ class RunPlan:
         if replay.symmetry or replay.augment:
             transform = partial(_CHAIN, self.spec, replay.symmetry, replay.augment)
         seed = derive_seed(config.seed, Use.LEARNER)
+        options = {"start": self.start, "transform": transform}
         return partial(
-            _LEARNER, config.method, self.spec, seed, start=self.start, transform=transform
+            _LEARNER, config.method, self.spec, seed, is_own_task=is_code(self.task.name), **options
         )
 
     def actor(self, number: int, incarnation: int) -> Callable[[Compute], Actor]:
@@ -120,9 +124,8 @@ class RunPlan:
         config = self.config
         first = 1 + config.eval.used_envs + number * config.actors.envs
         indices = range(first, first + config.actors.envs)
-        return partial(
-            _ACTOR, config.method, self.spec, self.task, indices, config.seed, number, incarnation
-        )
+        arguments = config.method, self.spec, self.task, indices, config.seed, number, incarnation
+        return partial(_ACTOR, *arguments, attributes=self.attributes)
 
     def evaluator(self) -> Callable[[Compute], AnyEvaluator]:
         kind = _TASK_BY_TASK if self.spec.tasks else _EVALUATOR

@@ -1,23 +1,32 @@
 """Finds a run's task, and its specs in training and in evaluation."""
 
 import contextlib
+from collections.abc import Callable
+from dataclasses import replace
 
 from planfleet.actors.config import EvalConfig
 from planfleet.actors.envs.inspection import inspect_task
 from planfleet.actors.envs.spaces import check_same_spaces
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.actors.rendering import back_ends
-from planfleet.common import multitask
+from planfleet.common import multitask, references
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Setup
 from planfleet.common.specs import TaskSpec
+from planfleet.deploy.settings import code
 from planfleet.deploy.settings.schema import RunConfig
 
 
 def find_task(config: RunConfig) -> Task:
     if not config.task:
         raise InputError("No task was given. Try task=walker-walk; `planfleet tasks` lists more.")
-    return Task.find(config.task, config.env, config.seed)
+    task = Task.find(config.task, config.env, config.seed, config.eval.task)
+    objects = {
+        name: references.find(key, name, config.objects)
+        for key, name, optional in code.of_environments(config)
+        if references.is_in_memory(name) and (name in config.objects or not optional)
+    }
+    return replace(task, objects=objects)
 
 
 def inspect(task: Task, evaluation: EvalConfig) -> tuple[TaskSpec, TaskSpec]:
@@ -40,14 +49,15 @@ def _in_evaluation(task: Task, evaluation: EvalConfig, spec: TaskSpec) -> TaskSp
     if not evaluation.episodes or (own := task.for_evaluation(evaluation, spec)) == task:
         return spec
     found = inspect_task(own).masked_as(spec)
-    check_same_spaces(spec, found, "eval.kwargs")
+    check_same_spaces(spec, found, f"eval.task={own.name}" if evaluation.task else "eval.kwargs")
     return found.as_in(spec).model_copy(update={"draws_itself": spec.draws_itself})
 
 
 class Inspector:
     """`inspect` as a role, for a worker. Unlike the others, it does not wait for torch to load."""
 
-    start = staticmethod(inspect)
-
     def __init__(self, _: Setup) -> None:
         pass
+
+    def start(self, job: Callable[[], tuple[TaskSpec, TaskSpec]]) -> tuple[TaskSpec, TaskSpec]:
+        return job()

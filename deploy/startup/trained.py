@@ -1,20 +1,54 @@
 """What evaluating, loading, exporting and fine-tuning do alike with a stored policy."""
 
+import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from planfleet.actors.envs.suites.tasks import is_import_path
 from planfleet.common import multitask
 from planfleet.common.errors import InputError, Mismatch
-from planfleet.common.protocols import Compute
-from planfleet.deploy.settings.resolve import given_tasks, implied, resolve
+from planfleet.common.protocols import Compute, group_of
+from planfleet.common.references import is_in_memory
+from planfleet.common.reports import log
+from planfleet.deploy.settings import code
+from planfleet.deploy.settings.dialect import to_text
+from planfleet.deploy.settings.resolve import given_tasks, implied, resolve, resolve_run
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.settings.sources import Setting
+from planfleet.deploy.settings.sources import Setting, stored_group, with_algorithm
+from planfleet.deploy.store import policy_file, run_folder
 from planfleet.deploy.store.policy_file import StoredPolicy
-from planfleet.deploy.store.run_folder import holds_run
 
 if TYPE_CHECKING:
     from planfleet.actors.controller import Controller
+
+
+def read(path: Path, given: Sequence[Setting], which: Any = "last") -> StoredPolicy:
+    """A file, or the `last` or `best` policy of a run, with any algorithm that is given for it.
+
+    A run folder is the user's own, and a file may be a stranger's. With `which` of None, it takes
+    the last, and says so if that is far worse than the best.
+    """
+    is_run = run_folder.holds_run(path)
+    if which not in (None, "last", "best"):
+        raise InputError(f"policy={which!r} must be last or best.")
+    if which == "best" and not path.is_dir():
+        raise InputError(f"policy=best chooses within a run folder, and {path} is none.")
+    if which == "best" and not (path / policy_file.BEST).exists():
+        raise InputError(f"{path} has no best policy, since no evaluation of it has ended.")
+    name = policy_file.BEST if which == "best" else policy_file.NAME
+    stored = policy_file.read_policy(path, name, trusted=is_run)
+    if which is None and is_run and (note := run_folder.read_notes(path).get("last_policy")):
+        log.warning("%s", note)
+    return _with_given_algorithm(stored, given)
+
+
+def _with_given_algorithm(stored: StoredPolicy, given: Sequence[Setting]) -> StoredPolicy:
+    """Any with the same settings will do, such as a subclass that plans in another way."""
+    named = [setting for setting in given if setting.key == "algorithm"][-1:]
+    before = stored_group(stored.settings)
+    if named and group_of(with_algorithm(named)[0]) != before:
+        raise InputError(f"{stored.path} is a policy of {before}, not of {named[0].value}.")
+    return stored._replace(settings=with_algorithm([*stored.settings, *named])[1])
 
 
 def completed(
@@ -22,20 +56,22 @@ def completed(
 ) -> list[Setting]:
     """The overrides, after those that they imply. Only `keys` and the way of acting may change."""
     config = resolve(stored.settings)
-    allowed = [*keys, *(f"{config.algorithm}.{key}" for key in config.method.acting_keys)]
+    overrides = with_algorithm([*stored.settings, *overrides])[1][len(stored.settings) :]
+    allowed = [*keys, "algorithm", *(f"{config.group}.{key}" for key in config.method.acting_keys)]
     for setting in overrides:
         if setting.key not in allowed:
             raise setting.error(
-                f"{setting.key} has no effect on {command}, which takes {', '.join(allowed)}."
+                f"{setting.key} has no effect on {command}, which takes policy, "
+                f"{', '.join(allowed)}."
             )
     return [*implied(config.method, overrides), *overrides]
 
 
 def for_acting(
-    stored: StoredPolicy, overrides: Sequence[Setting], command: str
+    path: Path, overrides: Sequence[Setting], command: str, which: Any = None
 ) -> tuple[StoredPolicy, RunConfig]:
     """For a command that builds no environment."""
-    stored, overrides = narrowed(stored, overrides, command)
+    stored, overrides = narrowed(read(path, overrides, which), overrides, command)
     settings = [*stored.settings, *completed(stored, overrides, command)]
     return stored, resolve(settings, spec=stored.spec)
 
@@ -74,15 +110,20 @@ def refuse_several_tasks(overrides: Sequence[Setting]) -> None:
         raise InputError(f"This policy has one task, so name one at a time, not {len(names)}.")
 
 
-def check_task_is_trusted(stored: StoredPolicy, given: Sequence[Setting]) -> None:
-    """A file may be a stranger's. A run folder is the user's own."""
-    config = resolve(stored.settings)
-    runs_code = any(map(is_import_path, config.tasks))
-    if runs_code and not holds_run(stored.path) and not given_tasks(given):
-        raise InputError(
-            f"This policy's task is the code {config.task_label}, which a file alone may not run. "
-            f"If you trust it, add task={config.task_label}."
-        )
+def check_trusted(settings: Sequence[Setting]) -> None:
+    """Refuses to build environments with code that only a policy file names."""
+    settings = [own for own in settings if own.key != "task" or given_tasks([own])]
+    vouched = resolve_run([setting for setting in settings if setting.trusted])
+    known = {reference.name for reference in code.of_environments(vouched)}
+    config = resolve_run(settings)
+    whole = {"task": config.task_label, "env.wrappers": to_text(config.env.wrappers)}
+    for key, name, _ in code.of_environments(config):
+        if name not in known and not is_in_memory(name):
+            typed = f"{key}={whole.get(key) or to_text({'!object': [name]})}"
+            raise InputError(
+                f"This policy's {key} is the code {name}, which a file alone may not run. "
+                f"If you trust it, add {shlex.quote(typed)}."
+            )
 
 
 def controller(stored: StoredPolicy, config: RunConfig, compute: Compute) -> "Controller":

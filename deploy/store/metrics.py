@@ -1,4 +1,4 @@
-"""Scalars, written to TensorBoard's event file and to `metrics.jsonl`; videos, to the first."""
+"""Scalars, written to TensorBoard's event file and to `metrics.jsonl`; the rest, to the first."""
 
 import io
 import json
@@ -6,13 +6,15 @@ import math
 import os
 import re
 import struct
+import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from planfleet.deploy.store.files import write_atomically
@@ -88,6 +90,14 @@ class MetricsWriter:
                 height=height, width=width, colorspace=3, encoded_image_string=gif
             )
             self._add_event(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def write_text(self, step: int, tag: str, text: str) -> None:
+        """TensorBoard reads it as Markdown, in which indented lines are shown as they are."""
+        block = textwrap.indent(text, "    ").encode(errors="replace")
+        tensor = TensorProto(dtype="DT_STRING", string_val=[block])
+        metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="text"))
+        value = Summary.Value(tag=tag, tensor=tensor, metadata=metadata)
+        self._add_event(step=step, summary=Summary(value=[value]))
 
     def flush(self) -> None:
         self._lines.drain()

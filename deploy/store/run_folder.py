@@ -110,13 +110,18 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return {key: value for key, value in summary.items() if key not in ("format", "version")}
 
 
+def read_notes(folder: Path) -> dict[str, str]:
+    """What the run has seen that may be wrong, by subject."""
+    return read_summary(folder).get("notes", {})
+
+
 def write_summary(folder: os.PathLike[str], summary: dict[str, Any]) -> None:
     final = summary["status"] != "running"
     write_atomically(Path(folder, SUMMARY), stamp("run", VERSION, summary).encode(), durable=final)
 
 
 def _new_folder(parent: Path, task: str) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", task)[:100] + time.strftime("-%Y%m%d-%H%M%S")
+    name = re.sub(r"[^\w.-]+", "-", task).strip("-")[:100] + time.strftime("-%Y%m%d-%H%M%S")
     for attempt in itertools.count(1):
         folder = Path(parent, name if attempt == 1 else f"{name}-{attempt}")
         try:

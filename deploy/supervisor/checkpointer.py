@@ -17,6 +17,7 @@ from planfleet.deploy.store import policy_file, run_folder
 from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.deploy.store.checkpoint_writer import CheckpointWriter
 from planfleet.deploy.store.manifest import Counters
+from planfleet.deploy.store.policy_file import Score
 
 _POLICY_SECONDS = 30.0
 """How often the policy file follows the learner."""
@@ -86,12 +87,12 @@ class Checkpointer:
         self._checkpoint_at = time.monotonic() + self._interval
         return self._submit(write)
 
-    def policy(self, weights: Weights, eval_return: float | None = None) -> Future[None]:
+    def policy(self, weights: Weights, score: Score | None = None) -> Future[None]:
         self._policy_at = time.monotonic() + _POLICY_SECONDS
-        return self._write_policy(policy_file.NAME, weights, eval_return)
+        return self._write_policy(policy_file.NAME, weights, score)
 
-    def best_policy(self, weights: Weights, eval_return: float) -> Future[None]:
-        return self._write_policy(policy_file.BEST, weights, eval_return)
+    def best_policy(self, weights: Weights, score: Score) -> Future[None]:
+        return self._write_policy(policy_file.BEST, weights, score)
 
     def wait(self) -> None:
         self._newest.exception()
@@ -100,8 +101,8 @@ class Checkpointer:
         self._closing = True
         self._thread.shutdown()
 
-    def _write_policy(self, name: str, weights: Weights, eval_return: float | None) -> Future[None]:
-        content = self._config, self._spec, weights, eval_return
+    def _write_policy(self, name: str, weights: Weights, score: Score | None) -> Future[None]:
+        content = self._config, self._spec, weights, score
         return self._submit(lambda: policy_file.write_policy(Path(self._folder, name), *content))
 
     def _submit(self, job: Callable[[], None]) -> Future[None]:

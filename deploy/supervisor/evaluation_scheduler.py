@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from planfleet.common.errors import InputError
-from planfleet.common.messages import Weights
+from planfleet.common.messages import EvaluationRequest, Weights
 from planfleet.common.reports import Evaluation
 from planfleet.common.seeds import Use, derive_seed
-from planfleet.deploy.store.policy_file import BEST, read_policy
+from planfleet.deploy.store.policy_file import BEST, Score, read_policy
 from planfleet.deploy.supervisor.checkpointer import Checkpointer, in_background
 from planfleet.deploy.supervisor.role_manager import RoleManager
 from planfleet.deploy.supervisor.run_logger import RunLogger
@@ -21,6 +21,7 @@ class _Candidate(NamedTuple):
 
     weights: Weights
     steps: int
+    is_last: bool
 
 
 class EvaluationScheduler:
@@ -36,11 +37,10 @@ class EvaluationScheduler:
         self._config = roles.run_plan.config
         self._roles, self._logger, self._checkpointer = roles, logger, checkpointer
         self._candidate: _Candidate | None = None
-        self._best = -math.inf
         with contextlib.suppress(InputError):
-            if (best := read_policy(Path(folder, BEST)).eval_return) is not None:
-                self._best = best
-        self.winner: tuple[Weights, float] | None = None
+            logger.best = read_policy(Path(folder, BEST)).score
+        self.evaluated_version: int | None = None
+        self.winner: tuple[Weights, Score] | None = None
         """The weights that reached `stop_at_return`, and their return."""
 
     @property
@@ -56,8 +56,8 @@ class EvaluationScheduler:
             if (last // every + 1) * every <= steps < config.length:
                 self.begin(self._roles.fleet.weights())
 
-    def begin(self, weights: Weights) -> None:
-        self._candidate = _Candidate(weights, self._logger.clock)
+    def begin(self, weights: Weights, is_last: bool = False) -> None:
+        self._candidate = _Candidate(weights, self._logger.clock, is_last)
         self.begin_again()
 
     def begin_again(self) -> None:
@@ -66,7 +66,12 @@ class EvaluationScheduler:
             counters = self._roles.counters
             counters.evaluations += 1
             seed = derive_seed(self._config.seed, Use.EVALUATION, counters.evaluations)
-            self._roles.fleet.evaluate(self._candidate.weights, seed)
+            request = EvaluationRequest(self._candidate.weights, seed)
+            every, goal = self._config.eval.policy_every, self._config.stop_at_return
+            if every and (self._candidate.is_last or counters.evaluations % every == 0):
+                # A run that has reached its goal does not wait for the comparison.
+                request = request._replace(compare_below=math.inf if goal is None else goal)
+            self._roles.fleet.evaluate(request)
 
     def abandon(self) -> None:
         self._candidate = None
@@ -75,13 +80,14 @@ class EvaluationScheduler:
         candidate, self._candidate = self._candidate, None
         if candidate is None:
             return
-        self._logger.add_evaluation(evaluation, candidate.steps)
+        score = self._logger.add_evaluation(evaluation, candidate.steps)
+        self.evaluated_version = candidate.weights.version
         if evaluation.cut_short:
             return
-        score, goal = evaluation.mean_return, self._config.stop_at_return
-        if score > self._best:
-            self._best = score
+        best, goal = self._logger.best, self._config.stop_at_return
+        if best is None or score.mean > best.mean:
+            self._logger.best = score
             saving = self._checkpointer.best_policy(candidate.weights, score)
             in_background(saving, "the best policy")
-        if goal is not None and score >= goal:
+        if goal is not None and score.mean >= goal:
             self.winner = candidate.weights, score

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -16,6 +16,7 @@ from planfleet.deploy.store import run_folder
 from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.deploy.store.recovery import latest_checkpoint
 from planfleet.deploy.store.requests import Inbox
+from planfleet.deploy.supervisor.callbacks import Callback, Callbacks
 from planfleet.deploy.supervisor.checkpointer import Checkpointer, in_background
 from planfleet.deploy.supervisor.evaluation_scheduler import EvaluationScheduler
 from planfleet.deploy.supervisor.fault_monitor import FaultMonitor
@@ -33,21 +34,29 @@ class Supervisor:
         checkpoint: Checkpoint | None,
         stop: StopRequest,
         started: float,
+        functions: Mapping[str, Callback],
     ) -> None:
         """The roles are running, from that checkpoint."""
         self._config, self._roles = roles.run_plan.config, roles
         self._folder, self._stop = folder, stop
         self._checkpointer = Checkpointer(folder, self._config, roles.run_plan.spec, checkpoint)
-        self._logger = RunLogger(roles, self._checkpointer.writer, folder, started)
+        waits = self._config.runtime == "inline"
+        self._callbacks = Callbacks(functions, roles.run_plan.attributes, folder, waits)
+        self._logger = RunLogger(roles, self._checkpointer.writer, self._callbacks, folder, started)
         self._evaluations = EvaluationScheduler(roles, self._logger, self._checkpointer, folder)
         self._inbox, self._fault_monitor = Inbox(folder), FaultMonitor()
 
     def run(self) -> dict[str, Any]:
         """Returns the summary. However the run ends, what can be saved is."""
         try:
-            with contextlib.closing(self._checkpointer), self._stop.before_errors():
+            with (
+                contextlib.closing(self._checkpointer),
+                contextlib.closing(self._callbacks),
+                self._stop.before_errors(),
+            ):
                 reason, weights = self._train_and_save()
-                self._evaluate_last(weights, finish_earlier=reason == self._config.clock_unit)
+                self._evaluate_last(weights, reason)
+                self._callbacks.finish(self._stop.check)
         except KeyboardInterrupt as interrupt:
             self._logger.close("stopped", str(interrupt) or "SIGINT")
             raise
@@ -84,7 +93,7 @@ class Supervisor:
             return config.clock_unit
         if config.max_seconds and self._logger.seconds_here >= config.max_seconds:
             return "max_seconds"
-        return None
+        return "callback" if self._callbacks.wants_stop else None
 
     def _train(self) -> None:
         checkpointer, fleet = self._checkpointer, self._roles.fleet
@@ -101,6 +110,8 @@ class Supervisor:
             self._roles.note_checkpoint()
         self._handle(self._roles.advance())
         self._fault_monitor.check()
+        if attributes := self._callbacks.advance():
+            self._roles.set_attributes(attributes)
         self._evaluations.begin_if_due()
         self._answer_requests()
 
@@ -187,19 +198,21 @@ class Supervisor:
             return error
         return None
 
-    def _evaluate_last(self, weights: Weights, finish_earlier: bool) -> None:
+    def _evaluate_last(self, weights: Weights, reason: str) -> None:
         evaluations = self._evaluations
-        if finish_earlier:
+        is_done = reason == "callback" and evaluations.evaluated_version == weights.version
+        if reason == self._config.clock_unit:
             self._finish_evaluation()
         if evaluations.winner is not None:
             self._checkpointer.policy(*evaluations.winner).result()
-        elif self._config.eval.episodes:
-            evaluations.begin(weights)
+        elif self._config.eval.episodes and not is_done:
+            evaluations.begin(weights, is_last=True)
             self._finish_evaluation()
 
     def _finish_evaluation(self) -> None:
         while self._evaluations.busy:
             self._handle(self._roles.advance(starting_roles=False))
             self._logger.refresh("evaluating")
+            self._callbacks.advance()
             for request in self._inbox.take():
                 request.answer("The run has ended its training.")

@@ -1,7 +1,8 @@
-"""What the user sees during a run: a live display on a terminal, plain lines anywhere else."""
+"""What the user sees during a run: a live display on a terminal or in a notebook, else lines."""
 
+import html
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -54,10 +55,16 @@ class Progress:
 
     def __init__(self) -> None:
         console = Console()
-        self._live = Live(console=console, auto_refresh=False) if console.is_interactive else None
+        self._in_notebook = console.is_jupyter
+        is_live = console.is_interactive and not self._in_notebook
+        self._live = Live(console=console, auto_refresh=False) if is_live else None
+        self._output: Any = None
         self._printed: Status | None = None
 
     def show(self, status: Status) -> None:
+        if self._in_notebook:
+            self._show_in_notebook(status)
+            return
         if self._live is not None:
             steps, returns, speed, clock = status.parts()
             advice = status.advice
@@ -81,6 +88,19 @@ class Progress:
     def close(self) -> None:
         if self._live is not None:
             self._live.stop()
+
+    def _show_in_notebook(self, status: Status) -> None:
+        """One output of the cell, which is replaced each time."""
+        from IPython.display import display
+
+        text = " | ".join(status.parts())
+        text += f"\nbottleneck: {status.bottleneck} ({status.advice})" * bool(status.advice)
+        bar = f'<progress value="{status.steps}" max="{status.total_steps}"></progress>'
+        forms = {"text/plain": text, "text/html": f"{bar}<pre>{html.escape(text)}</pre>"}
+        if self._output is None:
+            self._output = display(forms, raw=True, display_id=True)
+        else:
+            self._output.update(forms, raw=True)
 
 
 def _number(value: float | None) -> str:

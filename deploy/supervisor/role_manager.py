@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from planfleet.common.errors import InputError, RunError
 from planfleet.common.reports import Evaluation, log
@@ -108,6 +109,12 @@ class RoleManager:
         self.fleet.follow(self.run_plan)
         has_shrunk = config.runtime == "ray" and placement.needs_smaller_shares_than(before)
         return has_shrunk or config.replay.capacity > capacity
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """On every training environment, also on those of actors that start later."""
+        self.run_plan = replace(self.run_plan, attributes={**self.run_plan.attributes, **values})
+        self.fleet.follow(self.run_plan)
+        self.fleet.set_attributes(values)
 
     def close(self) -> None:
         self.is_running = False

@@ -5,15 +5,21 @@ import math
 import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+from planfleet.common import totals
 from planfleet.common.reports import ActorReport, Evaluation, LearnerReport, ReplayReport, log
 from planfleet.deploy.runtimes.roles import actor_name
+from planfleet.deploy.settings.render import render
 from planfleet.deploy.store.checkpoint_writer import CheckpointWriter
 from planfleet.deploy.store.manifest import Counters
 from planfleet.deploy.store.metrics import MetricsWriter, read_rows
-from planfleet.deploy.store.run_folder import write_summary
+from planfleet.deploy.store.policy_file import Score
+from planfleet.deploy.store.run_folder import read_notes, write_summary
+from planfleet.deploy.supervisor.callbacks import Callbacks
+from planfleet.deploy.supervisor.findings import SUBJECTS, Findings
 from planfleet.deploy.supervisor.progress import Progress, Status
 from planfleet.deploy.supervisor.role_manager import RoleManager
 from planfleet.deploy.supervisor.run_statistics import Rates, RunStatistics
@@ -26,7 +32,12 @@ class RunLogger:
     """Turns the roles' reports into metrics, the run's summary and the progress display."""
 
     def __init__(
-        self, roles: RoleManager, saved: CheckpointWriter, folder: os.PathLike[str], started: float
+        self,
+        roles: RoleManager,
+        saved: CheckpointWriter,
+        callbacks: Callbacks,
+        folder: os.PathLike[str],
+        started: float,
     ) -> None:
         self._config, self._roles, self._saved = roles.run_plan.config, roles, saved
         self._folder, self._started, self._progress = folder, started, Progress()
@@ -37,6 +48,14 @@ class RunLogger:
         self._eval_return: float | None = None
         self._eval_success: float | None = None
         self.eval_steps: int | None = None
+        self._callbacks, self._episodes = callbacks, totals.Totals()
+        self._data_findings = {
+            subject: note
+            for subject, note in read_notes(Path(folder)).items()
+            if subject not in SUBJECTS
+        }
+        self.best: Score | None = None
+        """That of the run's best policy."""
         self._earlier_seconds = max(self._start_from_checkpoint(), roles.counters.seconds)
 
     @property
@@ -60,17 +79,21 @@ class RunLogger:
 
     def add(self, report: ActorReport | LearnerReport | ReplayReport) -> None:
         self.stats.add(report, self._roles.run_plan.config.actors.count)
+        if isinstance(report, LearnerReport) and report.findings is not None:
+            self._data_findings = report.findings
         if isinstance(report, ReplayReport):
             for step, total_reward, length, success, task in report.episodes:
                 scalars = {"train/return": total_reward, "train/length": length}
                 scalars |= _if_known("train/success", success)
                 own = {} if task is None else _of_task(self._config.tasks[task], scalars)
                 self._write(step, scalars | own)
+                for tag, value in (scalars | own).items():
+                    totals.add(self._episodes, tag, value)
         # The last step is logged once the learner has caught up with it.
         if self._logged_steps + self._log_every <= self.clock < self._config.length:
             self.log_scalars()
 
-    def add_evaluation(self, evaluation: Evaluation, steps: int) -> None:
+    def add_evaluation(self, evaluation: Evaluation, steps: int) -> Score:
         """`steps` is where the run stood when the evaluated weights were taken."""
         self._eval_return, self.eval_steps = evaluation.mean_return, steps
         self._eval_success, scalars = evaluation.success_rate, _scalars_of(evaluation)
@@ -82,11 +105,16 @@ class RunLogger:
             if video is not None:
                 self._metrics.write_gif(steps, tag, video)
         self._write(steps, scalars)
+        self._callbacks.post("evaluation", steps, scalars)
+        return self._findings.add(scalars, steps)
 
     def log_scalars(self) -> None:
         self._logged_steps = self.clock
         self.stats.mark(self.seconds)
-        self._write(self.clock, self.stats.take_scalars())
+        scalars = self.stats.take_scalars()
+        self._write(self.clock, scalars | self._callbacks.scalars)
+        self._callbacks.post("progress", self.clock, totals.means(self._episodes) | scalars)
+        self._episodes.clear()
 
     def refresh(self, phase: str) -> None:
         """Cheap unless it is time to show or write something."""
@@ -111,7 +139,9 @@ class RunLogger:
     def close(self, status: str, reason: str) -> dict[str, Any]:
         self._progress.show(self._status(status)._replace(seconds_left=0.0, bottleneck=None))
         self._progress.close()
-        summary = self._summary(status, phase=None) | {"reason": reason}
+        summary: dict[str, Any] = self._summary(status, phase=None) | {"reason": reason}
+        for note in summary["notes"].values():
+            log.warning(note)
         self.flush()
         with self._surviving_a_full_disk():
             write_summary(self._folder, summary)
@@ -119,13 +149,15 @@ class RunLogger:
 
     def _start_from_checkpoint(self) -> float:
         """Returns the run's clock at the last line of metrics that stays."""
-        totals = (0, 0, 0)
+        counts = (0, 0, 0)
         if self._saved.last is not None:
             manifest = self._saved.last.manifest
-            totals = manifest.cut.steps, manifest.updates, manifest.cut.episodes
-        self.stats = RunStatistics(self._roles.counters, *totals)
+            counts = manifest.cut.steps, manifest.updates, manifest.cut.episodes
+        self.stats = RunStatistics(self._roles.counters, *counts)
         self._logged_steps = self.clock
         self._metrics = MetricsWriter(self._folder, self.clock)
+        self._metrics.write_text(self.clock, "settings", render(self._config))
+        self._findings = Findings(self._config.eval.episodes)
         self._eval_return = self._eval_success = self.eval_steps = None
         seconds = 0.0
         for row in read_rows(self._folder):
@@ -135,6 +167,7 @@ class RunLogger:
             if "eval/return" in row:
                 self._eval_return, self.eval_steps = row["eval/return"], row["step"]
                 self._eval_success = row.get("eval/success")
+                self._findings.add(row, row["step"])
         return seconds
 
     @contextlib.contextmanager
@@ -165,6 +198,9 @@ class RunLogger:
             "eval_return": self._eval_return,
             "eval_success": self._eval_success,
             "eval_steps": self.eval_steps,
+            "best_return": self.best and self.best.mean,
+            "best_steps": self.best and self.best.steps,
+            "notes": self._data_findings | self._findings.notes(self.best),
             "checkpoint_steps": last.steps if last else None,
             "bottleneck": shown and shown.bottleneck,
             "advice": shown and shown.advice,
@@ -226,6 +262,8 @@ def _scalars_of(evaluation: Evaluation) -> dict[str, float]:
         "eval/return_std": pstdev(evaluation.returns),
         "eval/length": fmean(evaluation.lengths),
         **_if_known("eval/success", evaluation.success_rate),
+        **totals.means(evaluation.diagnostics, "eval/"),
+        **totals.means(evaluation.log, "eval/env/"),
     }
 
 

@@ -4,6 +4,8 @@ from collections import defaultdict, deque
 from statistics import fmean
 from typing import NamedTuple
 
+from planfleet.actors.envs.info_log import has_room
+from planfleet.common import totals
 from planfleet.common.reports import ActorReport, LearnerReport, ReplayReport
 from planfleet.deploy.store.manifest import Counters
 
@@ -54,6 +56,7 @@ class RunStatistics:
         self._recent_lags: list[int] = []
         self._rollout_lags: list[int] = []
         self._weighted: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._env_log, self._env_names = totals.Totals(), set[str]()
         self._marks: deque[_Totals] = deque()
 
     @property
@@ -84,6 +87,10 @@ class RunStatistics:
         else:
             self._actors_waited += report.waited_seconds / actors
             self._counters.dropped_steps += report.dropped_steps
+            for name, entry in report.log.items():
+                if has_room(self._env_names, name):
+                    self._env_names.add(name)
+                    totals.add(self._env_log, name, *entry)
             if report.version is not None:
                 self.lags[report.actor] = max(self.updates - report.version, 0)
                 self._recent_lags.append(self.lags[report.actor])
@@ -111,6 +118,8 @@ class RunStatistics:
             scalars["actors/policy_lag"] = fmean(self._recent_lags)
         if self._rollout_lags:
             scalars["replay/rollout_lag"] = max(self._rollout_lags)
+        scalars |= totals.means(self._env_log, "env/")
+        self._env_log.clear()
         self._rollout_lags.clear()
         self._weighted.clear()
         self._recent_lags.clear()

@@ -3,24 +3,24 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from planfleet.actors.controller import Controller
+from planfleet.actors import sequences
+from planfleet.actors.controller import Controller, Moment
 from planfleet.actors.envs.masks import find_mask, read_mask, read_moment
 from planfleet.common import nests
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError
 from planfleet.common.latency import Latency
 from planfleet.common.nests import row
-from planfleet.common.protocols import Compute
+from planfleet.common.protocols import Compute, Prediction
 from planfleet.common.specs import MASK, TaskSpec
 from planfleet.deploy.settings.sources import from_mapping
 from planfleet.deploy.startup import trained
 from planfleet.deploy.store.files import user_path
-from planfleet.deploy.store.policy_file import read_policy
 
 
 class Agent:
@@ -70,6 +70,37 @@ class Agent:
             self._is_first = np.zeros_like(is_first)
             return self._spec.action.unpack(action if size else action[0, ...])
 
+    def imagine(self, obs: Any, actions: Any) -> Prediction:
+        """Returns what the world model expects of taking `actions` from `obs`, as torch tensors.
+
+        `actions` is [steps, ...] or [batch, steps, ...], in the environment's form and units. `obs`
+        is one observation, or one for each sequence. The result has `latents`, `rewards`, `values`
+        and `terminations`, which start with those same dimensions, and the values' `discount`.
+        All can be differentiated, also twice, with respect to continuous actions.
+
+        Call it just before or after `act(obs)`, so that it has the episode's earlier observations.
+        It does not change how the agent acts. After `reset()`, `obs` starts an episode.
+        """
+        if not self._controller.can_predict:
+            raise InputError("This policy has no world model. Those of TD-MPC2 and PlaNet have.")
+        try:
+            size, plans = self._batch_size(obs), sequences.from_env(self._spec.action, actions)
+            batch = self._spec.split_obs(obs, (size,) if size else ())
+            batch = batch if size else {name: array[None] for name, array in batch.items()}
+        except (TypeError, ValueError, IndexError) as error:
+            raise InputError(f"Cannot imagine: {error}.") from None
+        count = len(plans) if plans.dim() == 3 else size or 1
+        if size not in (None, count):
+            raise InputError(f"Cannot imagine: {size} observations, but {count} sequences.")
+        with torch.autocast("cpu", enabled=False):
+            moment = self._moment(batch, size or 1).repeated(1 if size else count)
+            found = self._controller.predict(moment, plans.expand(count, -1, -1).transpose(0, 1))
+        is_batch = size is not None or plans.dim() == 3
+        return Prediction._make(
+            (own.transpose(0, 1) if is_batch else own[:, 0]) if torch.is_tensor(own) else own
+            for own in found
+        )
+
     def latency(self) -> dict[str, float]:
         """Returns `median_ms` and `p99_ms` of the latest `calls` of `act`, up to 10,000."""
         return self._latency.summary()
@@ -104,6 +135,16 @@ class Agent:
             batch[MASK] = np.stack([read_mask(spec, row(mask, env))[MASK] for env in range(size)])
         return batch
 
+    def _moment(self, obs: Arrays, envs: int) -> Moment:
+        """That of the last action, if `obs` is what that was for."""
+        controller, is_first = self._controller, self._is_first
+        if is_first is None or len(is_first) != envs:
+            return controller.preview(obs, np.ones(envs, bool))
+        frames = controller.history.frames
+        if not is_first.any() and all((frames[name][:, -1] == obs[name]).all() for name in obs):
+            return controller.moment
+        return controller.preview(obs, is_first)
+
     def _starting(self, envs: int) -> np.ndarray:
         if self._is_first is None:
             self._controller.resize(envs)
@@ -127,6 +168,7 @@ def load(
     *,
     device: str | torch.device = "cpu",
     seed: int = 0,
+    policy: Literal["last", "best"] | None = None,
     **settings: Any,
 ) -> Agent:
     """Returns the `Agent` of a run folder or a policy file, without Ray or an environment.
@@ -134,7 +176,8 @@ def load(
         planfleet.load("runs/walker", tdmpc2={"candidates": 16, "iterations": 1})
 
     `seed` seeds the planner's noise, and `settings` change how it plans. A policy of several
-    tasks needs `task=`, and then acts in that one's own spaces.
+    tasks needs `task=`, and then acts in that one's own spaces. Of a run folder it takes the last
+    policy, or with `policy="best"` that of the best evaluation.
     """
     device = str(device)
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
@@ -143,8 +186,7 @@ def load(
         raise InputError(f"seed={seed!r} must be a whole number.")
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise InputError(f"device={device!r} needs a GPU, and torch finds none that it can use.")
-    stored = read_policy(user_path(path))
-    stored, config = trained.for_acting(stored, from_mapping(settings), "load")
+    stored, config = trained.for_acting(user_path(path), from_mapping(settings), "load", policy)
     controller = trained.controller(stored, config, Compute.at_once(device))
     controller.seed(int(seed))
     return Agent(controller, stored.spec.unprivileged())

@@ -27,9 +27,9 @@ def train(file: str | os.PathLike[str] | None = None, /, **settings: Any) -> Run
 
         planfleet.train(task="walker-walk", steps=50_000, actors={"count": 8})
 
-    Keys may be nested or dotted. It returns a `Run`, and raises `InputError` for bad input and
-    `RunError` for a run that fails. Ctrl-C and SIGTERM save a checkpoint, and then raise
-    `KeyboardInterrupt`.
+    Keys may be nested or dotted. Where a setting takes a `module:Name`, it also takes the function
+    or class itself. It returns a `Run`, and raises `InputError` for bad input and `RunError` for a
+    run that fails. Ctrl-C and SIGTERM save a checkpoint, and then raise `KeyboardInterrupt`.
     """
     from_disk = from_given_file(user_path(file)) if file is not None else []
     return Run(*launch.launch(from_disk + from_mapping(settings)))
@@ -40,7 +40,8 @@ def resume(run_dir: str | os.PathLike[str], /, **settings: Any) -> Run:
 
         planfleet.resume(run.dir, steps=100_000)
 
-    It returns a `Run`, at once if the run has finished, and raises as `train` does.
+    What was only in memory, such as a lambda for `task`, must be given again. It returns a `Run`,
+    at once if the run has finished, and raises as `train` does.
     """
     return Run(*launch.resume(run_dir, from_mapping(settings)))
 

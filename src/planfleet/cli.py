@@ -28,7 +28,9 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
 ]
 RunDir = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
-PolicyPath = Annotated[Path, typer.Argument(help="A run folder or a policy file.")]
+PolicyPath = Annotated[
+    Path, typer.Argument(help="A policy file, or a run folder: its last policy, or policy=best.")
+]
 Axis = Literal["steps", "frames", "seconds"]
 DataSetId = Annotated[str, typer.Argument(metavar="ID", help="Such as walker/expert-v0.")]
 
@@ -70,6 +72,12 @@ def _settings(words: list[str] | None) -> list[Any]:
     from planfleet.deploy.settings.sources import from_command_line
 
     return from_command_line(words or [])
+
+
+def _own_word(key: str, words: list[str] | None) -> tuple[str | None, list[str]]:
+    """The value of a key that a command takes beside the settings, and the other words."""
+    own = [word for word in words or [] if word.startswith(f"{key}=")]
+    return own[-1].partition("=")[2] if own else None, [w for w in words or [] if w not in own]
 
 
 def _run(start: Callable[[Any], tuple[Path, object]], words: list[str] | None) -> None:
@@ -158,11 +166,11 @@ def evaluate(
     from planfleet.commands import evaluate
     from planfleet.deploy.store.files import user_path
 
-    videos = [word for word in words or [] if word.startswith("video=")]
-    settings = _settings([word for word in words or [] if word not in videos])
-    video = user_path(videos[-1].removeprefix("video=")) if videos else None
+    which, words = _own_word("policy", words)
+    file, words = _own_word("video", words)
+    settings, video = _settings(words), None if file is None else user_path(file)
     with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
-        result = evaluate.evaluate(path, settings, video)
+        result = evaluate.evaluate(path, settings, video, which)
     print(json.dumps(result.as_json()) if as_json else result)
 
 
@@ -175,7 +183,8 @@ def export(
     """Write a policy, planner and all, as one ONNX file. tdmpc2.plan=false gives the bare one."""
     from planfleet.commands.export.command import export
 
-    print(export(path, out, _settings(words)))
+    which, words = _own_word("policy", words)
+    print(export(path, out, _settings(words), which))
 
 
 @data_sets.command("export")
@@ -199,8 +208,9 @@ def collect(
     """Record a policy as a data set, such as: collect runs/walker expert-v0 episodes=100"""
     from planfleet.commands.datasets.collect import collect
 
+    which, words = _own_word("policy", words)
     with _exiting_on_a_signal():
-        writer, returns = collect(path, name, words or [])
+        writer, returns = collect(path, name, words, which)
     print(f"{writer} Their mean return is {sum(returns) / len(returns):.2f}.")
 
 

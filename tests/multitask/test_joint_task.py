@@ -90,7 +90,7 @@ def test_defaults_follow_each_task_and_their_number(text):
     ("words", "message"),
     [
         (["task=[a,b,a]"], "names a twice"),
-        (["task=[a,,b]"], "a task's name, or a list"),
+        (["task=[a,,b]"], "a task's name, .* or a list"),
         (["task=[walker-walk,Pendulum-v1]"], "2 for walker-walk and 1 for Pendulum-v1. Set it"),
         (["task=[a]", "tdmpc2.embedding_width=8"], "no effect with a single task"),
     ],

@@ -200,7 +200,7 @@ def test_a_run_is_never_overwritten(copied):
     ("settings", "message"),
     [
         ({}, "No task was given"),
-        ({"task": print}, "task=.* is not valid"),
+        ({"task": 3}, "task=3 is not valid"),
         ({"task": "Pendulum-v1", "run_dir": "/dev/null/run"}, "not a writable folder"),
         ({"task": "humanoid_CMU-run", "replay.capacity": 2e9}, "needs .* GB"),
         ({"task": "tests.envs:Constant", "eval.kwargs.high": [2]}, "eval.kwargs gives"),

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.runs.commands import COMMAND
-from tests.runs.folders import assert_sound, role, summary, wait_until
+from tests.runs.folders import assert_sound, logged, role, summary, wait_until
 from tests.runs.hosts import RAY, Cluster
 
 pytestmark = pytest.mark.slow
@@ -17,6 +17,40 @@ from tests.envs import Counting
 
 def make(index):
     return Counting(index, delay=float(Path("delay.txt").read_text()))
+"""
+SHAPING = """
+import gymnasium as gym
+
+from planfleet.methods import TDMPC2
+
+
+class Bonus(gym.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {"log": {"bonus": 7}}
+
+
+class Own(TDMPC2):
+    def extra_losses(self, model, batch, latents):
+        return {"own": 0 * latents.sum() + 3}
+"""
+SCRIPT = """
+import sys
+
+import planfleet
+import robot
+
+planfleet.train(
+    task=lambda index: robot.make(index),
+    algorithm="shaping:Own",
+    env={"wrappers": "shaping:Bonus"},
+    preset="tiny",
+    steps=64,
+    actors={"gpus": 0},
+    learner={"device": "cpu"},
+    eval={"episodes": 0},
+    ray={"address": sys.argv[1]},
+    run_dir=sys.argv[2],
+)
 """
 TRAIN = "train", "task=robot:make", "preset=tiny", "tdmpc2.plan=false", "tdmpc2.batch_size=8"
 
@@ -75,6 +109,17 @@ def test_doctor_lists_the_nodes(cluster):
     assert found[:3] == [
         [f"{host.address}:", cpus] for host, cpus in zip(cluster.hosts, "022", strict=False)
     ]
+
+
+def test_a_scripts_own_task_its_wrapper_and_a_plug_in_reach_nodes_without_their_files(cluster):
+    (cluster.code / "shaping.py").write_text(SHAPING)
+    (cluster.code / "script.py").write_text(SCRIPT)
+    run = cluster.private / "own"
+    words = sys.executable, "script.py", cluster.address, run
+    status, output = cluster.head.run(*words, cwd=cluster.code)
+    assert status == 0, output
+    assert {value for _, value in logged(run, "env/bonus")} == {7}
+    assert {value for _, value in logged(run, "loss/own")} == {3}
 
 
 def test_a_submitted_job_loses_the_learners_node_and_finishes(cluster):

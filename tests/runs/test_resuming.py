@@ -172,7 +172,7 @@ def test_the_best_policy_outlasts_worse_ones_and_a_resume():
     planfleet.train(**FAKE, steps=400, **{"eval.kwargs.lengths": [10]})
     planfleet.resume(RUN, steps=800, **{"eval.kwargs.lengths": [4]})
     best = read_policy(RUN / BEST)
-    assert (best.eval_return, summary(RUN)["eval_return"]) == (55, 10)
+    assert (best.score.mean, summary(RUN)["eval_return"]) == (55, 10)
     assert best.weights.version <= 400 < read_policy(RUN).weights.version
 
 

@@ -1,12 +1,13 @@
 """What an actor or the evaluator needs from a batch of environments, each with its own clock."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from planfleet.common.arrays import Arrays
+from planfleet.common.totals import Totals
 
 
 class Outcome(NamedTuple):
@@ -43,6 +44,12 @@ class EnvBatch(Protocol):
 
     def step(self, action: np.ndarray) -> Outcome:
         """Takes the actions' stored form. An episode that ends is followed by a new one."""
+
+    def take_log(self, which: np.ndarray) -> Totals:
+        """What those environments' steps have logged since they were last asked."""
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """On each environment, before its next reset. The values are encoded as keywords are."""
 
     def render(self) -> np.ndarray:
         """A picture of the first environment."""

@@ -1,13 +1,14 @@
 """One environment as an actor steps it: repeated, time-limited, copied and guarded."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from planfleet.actors.envs import faults, process_state
+from planfleet.actors.envs import attributes, faults, info_log
 from planfleet.actors.envs.masks import find_mask, read_moment, with_own_masks
 from planfleet.actors.envs.outcomes import find_success, read_flag, read_reward
 from planfleet.actors.envs.suites.control_suite import ControlSuiteEnv
@@ -15,7 +16,9 @@ from planfleet.actors.envs.suites.tasks import Task
 from planfleet.actors.rendering.pictures import Viewer, take_picture
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import FAULTS, InputError
+from planfleet.common.seeds import seed_generators
 from planfleet.common.specs import TaskSpec
+from planfleet.common.totals import Totals
 
 
 class Spaces(gym.Env[Arrays, np.ndarray]):
@@ -48,6 +51,9 @@ class GuardedEnv(Spaces):
         self._viewer = Viewer(self._env, task.config)
         self._task, self._spec, self._faults = task, spec, faults.FaultCounter(task.name)
         self._obs: Arrays = {}
+        self.log: Totals = {}
+        self._pending: Mapping[str, Any] = {}
+        """Attributes to set before the next reset."""
         self._step, self._calls = self._env.step, task.config.action_repeat
         if isinstance(self._env, ControlSuiteEnv):
             self._step, self._calls = partial(self._env.step, frames=self._calls), 1
@@ -56,8 +62,11 @@ class GuardedEnv(Spaces):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Arrays, dict[str, Any]]:
         self._steps, self._success = 0, math.nan
+        if self._pending:
+            attributes.set_on(self._env, self._pending)
+            self._pending = {}
         if seed is not None:
-            process_state.seed_generators(seed)
+            seed_generators(seed)
         self._faults.retry(lambda seed: self._observe(*self._env.reset(seed=seed)), seed)
         return self._obs, {}
 
@@ -75,6 +84,8 @@ class GuardedEnv(Spaces):
                 truncated = read_flag("truncated", truncated)
                 if not math.isnan(success := find_success(info)):
                     self._success = success
+                if isinstance(info, dict) and info:
+                    info_log.add_step(self.log, info, self._task.config.log_keys)
                 if terminated or truncated:
                     break
             if not math.isfinite(total):
@@ -89,6 +100,9 @@ class GuardedEnv(Spaces):
         truncated = truncated or self._steps == self._task.config.max_steps
         info = {} if math.isnan(self._success) else {"success": bool(self._success)}
         return self._obs, total, bool(terminated), bool(truncated), info
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        self._pending = {**self._pending, **values}
 
     def render(self) -> Any:
         return take_picture(self._env) if self._task.records_video else None

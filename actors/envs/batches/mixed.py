@@ -1,13 +1,14 @@
 """A batch in which several tasks share the environments."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from planfleet.actors.envs.batches.batch import EnvBatch, Outcome
 from planfleet.actors.envs.suites.tasks import Task
+from planfleet.common import totals
 from planfleet.common.arrays import Arrays
 from planfleet.common.multitask import Padding
 from planfleet.common.specs import TaskSpec
@@ -57,6 +58,16 @@ class MixedEnvs:
             outcomes.append(outcome._replace(obs=padding.pad_obs(outcome.obs)))
         self._look()
         return Outcome(*map(_joined, zip(*outcomes, strict=True)))
+
+    def take_log(self, which: np.ndarray) -> totals.Totals:
+        found: totals.Totals = {}
+        for group in self._groups:
+            totals.merge(found, group.envs.take_log(which[group.rows]))
+        return found
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        for group in self._groups:
+            group.envs.set_attributes(values)
 
     def render(self) -> np.ndarray:
         return self._groups[0].envs.render()

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from planfleet.actors.envs import faults, process_state, wrappers
+from planfleet.actors.envs import attributes, faults, wrappers
 from planfleet.actors.envs.batches.batch import Outcome
 from planfleet.actors.envs.faults import FaultCounter, warn_of_drop
+from planfleet.actors.envs.info_log import BatchLog
 from planfleet.actors.envs.masks import find_mask, read_mask, read_moment, with_own_masks
 from planfleet.actors.envs.outcomes import newest_success, read_flag, read_reward
 from planfleet.actors.envs.suites.tasks import Task
@@ -19,7 +20,9 @@ from planfleet.common.arrays import Arrays
 from planfleet.common.errors import FAULTS, InputError
 from planfleet.common.nests import row
 from planfleet.common.reports import log
+from planfleet.common.seeds import seed_generators
 from planfleet.common.specs import MASK, TaskSpec
+from planfleet.common.totals import Totals
 
 AnyVectorEnv: TypeAlias = "VectorEnv[Any, Any, Any]"  # Gymnasium 1.2 takes no such subscript.
 
@@ -59,13 +62,15 @@ class NativeBatch:
             "autoreset_mode" in self._env.metadata,
         )
         self._seeds = np.random.default_rng()
+        self._log, self._attributes = BatchLog(self.size, task.config.log_keys), dict[str, Any]()
         self.obs: Arrays = {}
 
     def reset(self, seeds: Sequence[int]) -> None:
         """A simulator takes one seed, and derives its environments' from it."""
         self._seeds = np.random.default_rng(seeds[0])
-        process_state.seed_generators(seeds[0])
+        seed_generators(seeds[0])
         self._env = wrappers.with_seed(self._env, seeds[0])
+        attributes.set_on(self._env, self._attributes)
         self._faults.retry(self._start, seeds[0])
 
     def step(self, action: np.ndarray) -> Outcome:
@@ -79,6 +84,15 @@ class NativeBatch:
         success = self._success
         self._faults.retry(self._recover, None)
         return Outcome(before, np.zeros(self.size), none, ~idle, success, ~idle, idle, cause)
+
+    def take_log(self, which: np.ndarray) -> Totals:
+        return self._log.take(which)
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """At once, since its episodes never end together."""
+        self._attributes |= values
+        if self.obs:
+            attributes.set_on(self._env, values)
 
     def render(self) -> np.ndarray:
         return take_picture(self._env)
@@ -98,6 +112,7 @@ class NativeBatch:
                 self._env.close(**{"terminate": True} if has_workers else {})
             seed = int(self._seeds.integers(2**31))  # Or it might repeat its first episodes.
             self._env = wrappers.with_seed(self._build(), seed)
+            attributes.set_on(self._env, self._attributes)
             self._start(seed)
 
     def _start(self, seed: int | None) -> None:
@@ -137,6 +152,11 @@ class NativeBatch:
                 raise ValueError(error)
             warn_of_drop(cause := f"ValueError: {error}")
         self._faults.forgive()
+        stepped = ~idle & ~dropped
+        if mode == AutoresetMode.SAME_STEP and "final_info" in info:
+            self._log.add_step(_final_info(info, {}), stepped & ended)
+            stepped &= ~ended
+        self._log.add_step(info, stepped)
 
         restart = cut | (ended & (mode == AutoresetMode.DISABLED))
         self.obs = self._restarted(obs, restart) if restart.any() else obs

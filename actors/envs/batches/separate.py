@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from planfleet.actors.envs.batches.native import AnyVectorEnv
 from planfleet.actors.envs.faults import warn_of_drop
 from planfleet.actors.envs.outcomes import newest_success
 from planfleet.actors.envs.suites.tasks import Task
-from planfleet.common import streams
+from planfleet.common import streams, totals
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import ProcessLost
 from planfleet.common.reports import Outbox, pass_on
@@ -45,8 +45,10 @@ class SeparateEnvs:
             self._envs = AsyncVectorEnv(  # Its shared memory lacks some types, such as float16.
                 makers, shared_memory=False, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP
             )
+            self._logs: list[totals.Totals] = [{} for _ in makers]
         else:
             self._envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+            self._logs = list(self._envs.get_attr("log"))
 
     def reset(self, seeds: Sequence[int]) -> None:
         with self._watching():
@@ -59,6 +61,8 @@ class SeparateEnvs:
         for own in (info, info.get("final_info", {})):
             for notices in own.get("notices", ()):
                 pass_on(notices or ())
+            for log, entries in zip(self._logs, own.get("entries", ()), strict=False):
+                totals.merge(log, dict(entries or ()))
         self.is_first = terminated | truncated
         reached, none, cause = self.obs, np.zeros(self.size, bool), ""
         dropped, success = none, newest_success(np.full(self.size, np.nan), info, ~none)
@@ -73,6 +77,17 @@ class SeparateEnvs:
             for env in np.flatnonzero(dropped):
                 warn_of_drop(cause := final["fault"][env])
         return Outcome(reached, reward, terminated, truncated, success, dropped, none, cause)
+
+    def take_log(self, which: np.ndarray) -> totals.Totals:
+        found: totals.Totals = {}
+        for env in np.flatnonzero(which).tolist():
+            totals.merge(found, self._logs[env])
+            self._logs[env].clear()
+        return found
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        with self._watching():
+            self._envs.call("set_attributes", values)  # type: ignore[attr-defined]
 
     def render(self) -> np.ndarray:
         with self._watching():
@@ -107,7 +122,7 @@ def _in_child(parent: int, task: Task, spec: TaskSpec, index: int) -> Spaces:
 
 
 class _Remote(GuardedEnv):
-    """An environment in a subprocess, whose warnings travel with its results."""
+    """An environment in a subprocess, whose warnings and log travel with its results."""
 
     def __init__(self, task: Task, spec: TaskSpec, index: int) -> None:
         self._outbox = Outbox()
@@ -117,4 +132,6 @@ class _Remote(GuardedEnv):
         results = super().step(action)
         if notices := self._outbox.take():
             results[-1]["notices"] = notices
+        if self.log:
+            results[-1]["entries"], self.log = list(self.log.items()), {}
         return results

@@ -35,6 +35,11 @@ class DmEnv(gym.Env[Any, Any]):
         if picture_size and hasattr(env, "physics"):
             self._camera, self.render_mode = Camera(picture_size, camera), "rgb_array"
 
+    @property
+    def inner(self) -> Any:
+        """The dm_env environment itself."""
+        return self._env
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:

@@ -1,12 +1,11 @@
 """Finds a task by name and builds one environment of it."""
 
-import importlib
 import inspect
 import math
-import os
-import sys
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +14,25 @@ from gymnasium.envs.registration import EnvSpec
 
 from planfleet.actors import keywords
 from planfleet.actors.config import EnvConfig, EvalConfig
-from planfleet.actors.envs import process_state
+from planfleet.actors.envs import faults, process_state
 from planfleet.actors.envs.suites import control_suite, manipulation
-from planfleet.actors.envs.suites.code_archive import CodeArchive
 from planfleet.actors.envs.suites.dm_adapter import DmEnv, is_dm_env
 from planfleet.actors.rendering import back_ends, video
 from planfleet.actors.rendering.camera import camera_number, simplify
-from planfleet.common.errors import InputError, nearest
-from planfleet.common.seeds import Use, derive_seed
+from planfleet.common import references
+from planfleet.common.errors import FAULTS, InputError, nearest
+from planfleet.common.references import Objects, is_code
+from planfleet.common.seeds import Use, derive_seed, seed_generators
 from planfleet.common.specs import TaskSpec
 
 AnyEnv = gym.Env[Any, Any]
 
-
-def is_import_path(name: str) -> bool:
-    return ":" in name
+_built = weakref.WeakValueDictionary[int, Any]()
 
 
 def default_action_repeat(name: str) -> int:
     """2 for dm_control and Meta-World. It imports neither, since rendering is prepared first."""
-    is_unrepeated = is_import_path(name) or name in gym.registry or manipulation.is_myo_suite(name)
+    is_unrepeated = is_code(name) or name in gym.registry or manipulation.is_myo_suite(name)
     return 1 if is_unrepeated else 2
 
 
@@ -44,59 +42,88 @@ class Task:
 
     name: str
     config: EnvConfig
-    folder: Path
-    """Where the user's own modules are looked for."""
-    registration: EnvSpec | None
+    folder: Path | None
+    """Where the user's own modules are looked for, unless they have been sent to the worker."""
+    registry: Mapping[str, EnvSpec]
     """A Gymnasium id may be registered in this process alone, so its entry travels along."""
-    archive: CodeArchive | None = None
-    """The user's code, for nodes that lack it. It takes the place of `folder`."""
+    objects: Objects = field(default_factory=dict, compare=False)
+    """What it is built with that is only in memory."""
     records_video: bool = False
     """It will be rendered for a video."""
-    members: Mapping[str, EnvSpec | None] = field(default_factory=dict)
-    """With several tasks, each one's registration. Only a `member` can then be built."""
+    members: tuple[str, ...] = ()
+    """Several tasks. Only a `member` can then be built."""
     seed: int = 0
     """The run's, for what an environment draws from global generators while it is built."""
 
     @classmethod
-    def find(cls, name: str | list[str], config: EnvConfig, seed: int = 0) -> "Task":
-        if isinstance(name, str):
-            return cls(name, config, Path.cwd(), gym.registry.get(name), seed=seed)
-        members = {own: gym.registry.get(own) for own in name}
-        return cls(",".join(name), config, Path.cwd(), None, members=members, seed=seed)
+    def find(
+        cls, name: str | list[str], config: EnvConfig, seed: int = 0, eval_name: str | None = None
+    ) -> "Task":
+        names = [name] if isinstance(name, str) else name
+        registry = {own: gym.registry[own] for own in gym.registry.keys() & {*names, eval_name}}
+        members = tuple(names) if len(names) > 1 else ()
+        return cls(",".join(names), config, Path.cwd(), registry, members=members, seed=seed)
 
     def member(self, name: str) -> "Task":
-        return replace(self, name=name, registration=self.members[name], members={})
+        return replace(self, name=name, members=())
 
     def for_evaluation(self, evaluation: EvalConfig, spec: TaskSpec) -> "Task":
         """The images that a task observes are its video, unless it draws a better one."""
         config = self.config.model_copy(update={"kwargs": self.config.kwargs | evaluation.kwargs})
         records_video = evaluation.video is True and not spec.images
         records_video = records_video or bool(evaluation.video and spec.draws_itself)
-        return replace(self, config=config, records_video=records_video)
+        name = evaluation.task or self.name
+        return replace(self, name=name, config=config, records_video=records_video)
 
     def build(self, index: int, count: int = 1) -> Any:
-        """The environment as its author wrote it, without action repeat or `env.max_steps`.
+        """The environment within its `env.wrappers`, without action repeat or `env.max_steps`.
 
         A factory that takes `num_envs` is asked for a batch of `count`.
         """
-        folder = self.folder
-        if self.archive is not None:
-            os.chdir(folder := self.archive.unpack())
         # So that it finds its own files, such as a robot's model, wherever the last one has gone.
-        process_state.return_to_first_folder(folder)
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
-        if is_import_path(self.name) and self._picture_size:
+        process_state.return_to_first_folder(self.folder)
+        if self.folder is not None:
+            references.look_in(self.folder)
+        if is_code(self.name) and self._picture_size:
             back_ends.prepare_if_possible()  # It may well draw without MuJoCo.
-        source = self._import() if is_import_path(self.name) else self.registration
-        process_state.return_to_first_folder(folder, self.name.partition(":")[0])  # The module's.
-        process_state.seed_generators(derive_seed(self.seed, Use.BUILDING, index))
+        source, wrappers = self._source(), self._wrappers()
+        process_state.return_to_first_folder(self.folder, self.name.partition(":")[0])  # Its own.
+        seed_generators(derive_seed(self.seed, Use.BUILDING, index))
+        env = self._bare(source, index, count)
+        for name, wrap in wrappers:
+            env = _wrapped(env, name, wrap)
+        return env
+
+    @property
+    def takes_count(self) -> bool:
+        """Whether `build` decides the size of a batch. Ask only once it has been built."""
+        takes = callable(source := self._source()) and "num_envs" in _open_parameters(source)
+        return takes and "num_envs" not in self.config.kwargs
+
+    @property
+    def can_ask_for_pictures(self) -> bool:
+        """Whether `build` can pass on a `render_mode`. Ask only once it has been built."""
+        if not callable(source := self._source()):
+            return source is not None
+        return "render_mode" in _open_parameters(source)
+
+    @property
+    def _keywords(self) -> dict[str, Any]:
+        return keywords.decoded(self.config.kwargs, self.objects, "env.kwargs")
+
+    @property
+    def _picture_size(self) -> int | None:
+        if self.config.obs != "state":
+            return self.config.image_size
+        return video.SIZE if self.records_video else None
+
+    def _bare(self, source: Callable[..., Any] | EnvSpec | None, index: int, count: int) -> Any:
+        if source is None:
+            return self._from_suite()
         if isinstance(source, EnvSpec):
             env = self._from_registry(source)
-        elif source is not None:
-            env = self._from_factory(source, index, count)
         else:
-            return self._from_suite()
+            env = self._from_factory(source, index, count)
         if is_dm_env(env):
             return DmEnv(env, self._picture_size, self.config.camera)
         if self.config.camera is not None and not _is_gymnasium_mujoco(source):
@@ -105,41 +132,23 @@ class Task:
             )
         return env
 
-    @property
-    def takes_count(self) -> bool:
-        """Whether `build` decides the size of a batch. Ask only once it has been built."""
-        source = self._import() if is_import_path(self.name) else None
-        takes = callable(source) and "num_envs" in inspect.signature(source).parameters
-        return takes and "num_envs" not in self.config.kwargs
-
-    @property
-    def can_ask_for_pictures(self) -> bool:
-        """Whether `build` can pass on a `render_mode`. Ask only once it has been built."""
-        source = self._import() if is_import_path(self.name) else self.registration
-        if not callable(source):
-            return source is not None
-        return "render_mode" in inspect.signature(source).parameters
-
-    @property
-    def _picture_size(self) -> int | None:
-        if self.config.obs != "state":
-            return self.config.image_size
-        return video.SIZE if self.records_video else None
-
     def _from_factory(self, factory: Callable[..., Any], index: int, count: int) -> Any:
         """It gets what it has a parameter for. Only `index` wins over `env.kwargs`."""
-        takes = inspect.signature(factory).parameters
+        takes = _open_parameters(factory)
         kwargs: dict[str, Any] = {"num_envs": count} if "num_envs" in takes else {}
         if self._picture_size and "render_mode" in takes:
             kwargs["render_mode"] = "rgb_array"
-        kwargs |= keywords.decoded(self.config.kwargs)
+        kwargs |= self._keywords
         if "index" in takes:
             kwargs["index"] = index
-        return factory(**kwargs)
+        env = factory(**kwargs)
+        if references.is_in_memory(self.name) and isinstance(env, gym.Env | gym.vector.VectorEnv):
+            _check_is_new(env.unwrapped, self.name)
+        return env
 
     def _from_registry(self, entry: EnvSpec) -> Any:
         kwargs: dict[str, Any] = {"disable_env_checker": True}
-        given = keywords.decoded(self.config.kwargs)
+        given = self._keywords
         size, camera = self._picture_size, self.config.camera
         if self.config.max_steps is not None:
             kwargs["max_episode_steps"] = -1
@@ -159,7 +168,7 @@ class Task:
 
     def _from_suite(self) -> AnyEnv:
         name, config, size = self.name, self.config, self._picture_size
-        given = keywords.decoded(config.kwargs)
+        given = self._keywords
         if size:
             back_ends.prepare()
         if manipulation.is_meta_world(name) or manipulation.is_myo_suite(name):
@@ -177,30 +186,52 @@ class Task:
             "`planfleet tasks` lists them; name your own as module:factory."
         )
 
-    def _import(self) -> Callable[..., Any] | EnvSpec:
-        """A factory in the module, or an id that importing the module registers."""
-        module_name, _, attribute = self.name.partition(":")
-        if module_name == "__main__" or not all(map(str.isidentifier, module_name.split("."))):
-            raise InputError(
-                f"task={self.name}: other processes must be able to import the part before the "
-                "colon. For a function `make` in envs/robot.py, write task=envs.robot:make."
-            )
-        try:
-            module = importlib.import_module(module_name)
-        except ImportError as error:
-            raise InputError(
-                f"task={self.name}: cannot import {module_name} from {self.folder}: {error}"
-            ) from error
-        factory = getattr(module, attribute, None)
-        if factory is None and attribute in gym.registry:
-            return gym.registry[attribute]
-        if not callable(factory):
-            names = [name for name, value in vars(module).items() if callable(value)]
-            hint = f" Did you mean {nearest(attribute, names)}?" if names else ""
-            raise InputError(
-                f"task={self.name}: {module_name} has no factory or id {attribute!r}.{hint}"
-            )
+    def _source(self) -> Callable[..., Any] | EnvSpec | None:
+        """A factory, or a Gymnasium id, which importing a module may register. None for a suite."""
+        if not is_code(self.name):
+            return self.registry.get(self.name)
+        if not references.is_in_memory(self.name):
+            module, attribute = references.module_of("task", self.name), self.name.partition(":")[2]
+            if not hasattr(module, attribute) and attribute in gym.registry:
+                return gym.registry[attribute]
+        if not callable(factory := references.find("task", self.name, self.objects)):
+            raise InputError(f"task={self.name} is no factory: it cannot be called.")
         return factory
+
+    def _wrappers(self) -> list[tuple[str, Callable[[Any], Any]]]:
+        key, found = "env.wrappers", list[tuple[str, Callable[[Any], Any]]]()
+        for name, given in self.config.wrapper_calls:
+            if not callable(wrapper := references.find(key, name, self.objects)):
+                raise InputError(f"{key}={name} is no wrapper: it cannot be called.")
+            found.append((name, partial(wrapper, **keywords.decoded(given, self.objects, key))))
+        return found
+
+
+def _open_parameters(factory: Callable[..., Any]) -> set[str]:
+    """Its parameters, but for those that a `partial` has filled."""
+    filled = factory.keywords if isinstance(factory, partial) else ()
+    return set(inspect.signature(factory).parameters).difference(filled)
+
+
+def _check_is_new(env: Any, name: str) -> None:
+    """`lambda: env` is an easy slip, and its copies would all step one simulator."""
+    if id(env) in _built:
+        raise InputError(
+            f"task={name} gives the same environment each time. It must make a new one."
+        )
+    _built[id(env)] = env
+
+
+def _wrapped(env: Any, name: str, wrap: Callable[[Any], Any]) -> Any:
+    try:
+        wrapped = wrap(env)
+    except FAULTS as error:
+        faults.close(env)
+        raise InputError(f"env.wrappers={name} failed: {references.brief(error)}") from error
+    if not isinstance(wrapped, gym.Env | gym.vector.VectorEnv):
+        faults.close(env)
+        raise InputError(f"env.wrappers={name} gave {type(wrapped).__name__}, not an environment.")
+    return wrapped
 
 
 def _is_gymnasium_mujoco(source: object) -> bool:

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import ray
@@ -121,6 +122,7 @@ class Cluster:
 
     def __init__(self, config: RayConfig, stop: StopRequest) -> None:
         self._config, self._stop = config, stop
+        self._shipment = shipping.Shipment()
 
     def hardware(self) -> Hardware:
         found, totals = nodes(), Counter[Any]()
@@ -158,17 +160,22 @@ class Cluster:
         """On a node that an actor could have, since the head may lack the simulator."""
         task = task_specs.find_task(config)
         if ray._private.worker._global_node.is_head():  # This program started it, on this machine.
-            return task, *task_specs.inspect(task, config.eval)
+            specs = task_specs.inspect(task, config.eval)
+            self._shipment = shipping.Shipment.local()
+            return task, *specs
         shipping.check_lasting(run_folder.location(config.run_dir))
         if config.ray.ship_code:
-            task = replace(task, archive=shipping.archive_for(task))
+            self._shipment = shipping.Shipment.packed(config)
+            task = replace(task, folder=None) if self._shipment.archives else task
         hardware = self.wait_for(config)
         request = place(config, hardware).actor
         node = node_selection.least_loaded(hardware.nodes, request, ())
         role, cls = "first environment", task_specs.Inspector
         worker = Worker(role, cls, request, node, False, LONG_SECONDS, self._stop)
         try:
-            worker.ask("start", task, config.eval)
+            worker.ask(
+                "start", self._shipment.parcel(partial(task_specs.inspect, task, config.eval))
+            )
             while not ray.wait([worker.call], timeout=POLL_SECONDS)[0]:
                 self._stop.check()
                 worker.watch()
@@ -181,11 +188,11 @@ class Cluster:
         finally:
             worker.kill()
 
-    def start_ray(self) -> None:
-        """It is running."""
+    def start_ray(self) -> shipping.Shipment:
+        return self._shipment
 
     def fleet(self, run_plan: RunPlan, checkpoint: Checkpoint | None) -> Fleet:
-        return RayFleet(run_plan, checkpoint, nodes, self._stop)
+        return RayFleet(run_plan, checkpoint, nodes, self._shipment, self._stop)
 
     def _wait_seconds(self) -> float:
         if self._config.wait_seconds != "auto":

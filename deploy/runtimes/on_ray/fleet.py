@@ -3,8 +3,9 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
@@ -13,12 +14,13 @@ from planfleet.actors.remote import RemoteActor, RemoteEvaluator
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.machine import cpu_count
-from planfleet.common.messages import ReplaySnapshot, Weights
+from planfleet.common.messages import EvaluationRequest, ReplaySnapshot, Weights
 from planfleet.common.reports import Forecast, ReplayReport, log, pass_on
 from planfleet.deploy.console.signals import StopRequest
 from planfleet.deploy.placement import node_selection
 from planfleet.deploy.placement.hardware import Node
 from planfleet.deploy.runtimes.fleet import Event, LearnerState, RoleStatus
+from planfleet.deploy.runtimes.on_ray.shipping import Shipment
 from planfleet.deploy.runtimes.on_ray.worker import (
     LONG_SECONDS,
     POLL_SECONDS,
@@ -56,15 +58,16 @@ class RayFleet:
         run_plan: RunPlan,
         checkpoint: Checkpoint | None,
         nodes: Callable[[], tuple[Node, ...]],
+        shipment: Shipment,
         stop: StopRequest,
     ) -> None:
         self._run_plan, self._checkpoint = run_plan, checkpoint
-        self._nodes, self._stop = nodes, stop
+        self._nodes, self._parcel, self._stop = nodes, shipment.parcel, stop
         self.ready = self._halted = self._making_way = False
         self._actors: dict[int, Worker] = {}
         self._incarnations: dict[Worker, tuple[int, int]] = {}
         self._evaluator: Worker | None = None
-        self._next_evaluation: tuple[Weights, int] | None = None
+        self._next_evaluation: EvaluationRequest | None = None
         self._state: list[ray.ObjectRef] = []
         self._unplaced: set[Worker] = set()
         request = run_plan.placement.learner
@@ -72,7 +75,7 @@ class RayFleet:
         self._shared_cpus = math.inf if len(found) > 1 else node.cpus if node else cpu_count()
         self._learner = Worker(LEARNER, RemoteLearner, request, node, True, LONG_SECONDS, stop)
         self._replay = Worker(REPLAY, RemoteReplay, None, node, True, _REPLAY_SECONDS, stop)
-        self._learner.ask("start", run_plan.learner())
+        self._learner.ask("start", self._parcel(run_plan.learner()))
         self._replay.ask("start", run_plan.replay())
 
     @property
@@ -105,7 +108,7 @@ class RayFleet:
 
     def start_actor(self, number: int, incarnation: int) -> None:
         worker = self._place(actor_name(number), RemoteActor, self._run_plan.placement.actor)
-        make = self._run_plan.actor(number, incarnation)
+        make = self._parcel(self._run_plan.actor(number, incarnation))
         is_new = not self.ready and self._checkpoint is None
         worker.ask("start", make, self._replay.handle, is_new and self._run_plan.starts_randomly)
         self._actors[number], self._incarnations[worker] = worker, (number, incarnation)
@@ -121,7 +124,8 @@ class RayFleet:
         if self._evaluator is None:
             request = self._run_plan.placement.evaluator
             self._evaluator = self._place(EVALUATOR, RemoteEvaluator, request)
-            self._evaluator.ask("start", self._run_plan.evaluator(), self._replay.handle)
+            make = self._parcel(self._run_plan.evaluator())
+            self._evaluator.ask("start", make, self._replay.handle)
 
     def follow(self, run_plan: RunPlan) -> None:
         self._run_plan = run_plan
@@ -131,9 +135,13 @@ class RayFleet:
         [newest] = self._replay.get("newest_weights")
         return self._learner.wait(newest)
 
-    def evaluate(self, weights: Weights, seed: int) -> None:
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        for worker in self._actors.values():
+            worker.handle.set_attributes.remote(values)
+
+    def evaluate(self, request: EvaluationRequest) -> None:
         self.start_evaluator()
-        self._next_evaluation = weights, seed
+        self._next_evaluation = request
 
     def learner_state(self) -> LearnerState:
         return self._receive(*self._ask_for_state())
@@ -238,7 +246,7 @@ class RayFleet:
                     worker.ask("report")
             elif worker is self._evaluator:
                 if self._next_evaluation is not None:
-                    worker.ask("begin", *self._next_evaluation)
+                    worker.ask("begin", self._next_evaluation)
                     self._next_evaluation = None
             elif worker.phase == "leaving":
                 worker.ask("halt")

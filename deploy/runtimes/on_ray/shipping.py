@@ -2,40 +2,103 @@
 
 import importlib.util
 import os
+import pickle
 import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from planfleet.actors.envs.suites.code_archive import CodeArchive
-from planfleet.actors.envs.suites.tasks import Task, is_import_path
-from planfleet.common.errors import InputError
+from ray import cloudpickle
+
+from planfleet.common import references
+from planfleet.common.errors import FAULTS, InputError
+from planfleet.deploy.runtimes.on_ray.code_archive import CodeArchive
+from planfleet.deploy.settings import code
+from planfleet.deploy.settings.schema import RunConfig
+
+T = TypeVar("T")
 
 _JOB_CACHE = "runtime_resources"
 """Where Ray unpacks a job's working folder, on every node, and deletes it afterwards."""
 _ELSEWHERE = {_JOB_CACHE, "site-packages", "dist-packages"}
 
 
-def archive_for(task: Task) -> CodeArchive | None:
-    """The folder from which the tasks' modules are imported, unless the nodes have it anyway."""
-    if str(task.folder) not in sys.path:
-        sys.path.insert(0, str(task.folder))
-    folders = sorted(set(filter(None, map(_folder_of, task.members or [task.name]))))
-    if len(folders) > 1:
-        raise InputError(
-            f"The tasks' code is in {folders[0]} and in {folders[1]}, and only one folder can be "
-            "sent to the cluster. Move it, or install it on every node."
-        )
-    return CodeArchive.pack(folders[0]) if folders else None
+@dataclass(frozen=True)
+class Shipment:
+    """What lets a worker import the user's code."""
+
+    search_path: tuple[str, ...] = ()
+    """The driver's, for workers on the same machine."""
+    archives: tuple[CodeArchive, ...] = ()
+    """For other nodes. Workers run in the first."""
+
+    @classmethod
+    def local(cls) -> "Shipment":
+        return cls(tuple(str(Path(place).absolute()) for place in sys.path))
+
+    @classmethod
+    def packed(cls, config: RunConfig) -> "Shipment":
+        """The folders of the run's own code, but for what the nodes have anyway."""
+        references.look_in(Path.cwd())
+        modules = (module for _, name in _travelling(config) for module in _modules(name, config))
+        folders = dict.fromkeys(filter(None, map(_folder_of, modules)))
+        return cls(archives=tuple(map(CodeArchive.pack, folders)))
+
+    def parcel(self, function: Callable[..., T]) -> Callable[..., T]:
+        """The same function. Ray would unpickle it on arrival, before its code can be imported."""
+        return partial(self._call, cloudpickle.dumps(function))
+
+    def _call(self, pickled: bytes, *arguments: Any) -> Any:
+        sys.path += [place for place in self.search_path if place not in sys.path]
+        for archive in reversed(self.archives):
+            os.chdir(folder := archive.unpack())
+            references.look_in(folder)
+        return pickle.loads(pickled)(*arguments)
 
 
-def _folder_of(task: str) -> Path | None:
-    name = task.partition(":")[0].partition(".")[0]
-    if not is_import_path(task) or not name.isidentifier() or name == "__main__":
+def _travelling(config: RunConfig) -> Iterator[tuple[str, str]]:
+    """The key and the name of each piece of a user's code that workers run."""
+    yield from ((key, name) for key, name, _ in code.of_environments(config))
+    if references.is_code(config.algorithm):
+        yield "algorithm", config.algorithm
+
+
+def check_sendable(config: RunConfig) -> None:
+    for key, name in _travelling(config):
+        try:
+            cloudpickle.dumps(config.objects.get(name))
+        except FAULTS as error:
+            raise InputError(
+                f"{key}={name} cannot be sent to other processes: {error}. Make what it refers to "
+                "inside the environment, or use runtime=inline."
+            ) from None
+
+
+def _modules(name: str, config: RunConfig) -> list[str]:
+    """What is in memory may use any module or file beside the script that made it."""
+    if not references.is_in_memory(name):
+        return [name.partition(":")[0]]
+    return [
+        "__main__",
+        str(getattr(references.unwrapped(config.objects.get(name)), "__module__", "")),
+    ]
+
+
+def _folder_of(module: str) -> Path | None:
+    name = module.partition(".")[0]
+    if name == "__main__":  # A notebook has no file.
+        place = getattr(sys.modules[name], "__file__", None)
+        folder = Path(place).absolute().parent if place else Path.cwd()
+    elif name.isidentifier() and name not in ("planfleet", *sys.stdlib_module_names):
+        spec = importlib.util.find_spec(name)
+        place = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
+        if not place or not Path(place).exists():
+            return None
+        folder = Path(place).parent
+    else:
         return None
-    spec = importlib.util.find_spec(name)
-    place = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-    if not place or not Path(place).exists():
-        return None
-    folder = Path(place).parent
     return None if _ELSEWHERE & set(folder.parts) else folder
 
 

@@ -15,7 +15,6 @@ from planfleet.actors.controller import Controller
 from planfleet.actors.envs import process_state
 from planfleet.actors.envs.inspection import inspect_task
 from planfleet.actors.envs.spaces import check_same_spaces
-from planfleet.actors.envs.suites.tasks import Task
 from planfleet.actors.evaluator import Evaluator
 from planfleet.actors.rendering import video
 from planfleet.common.arrays import Arrays
@@ -23,19 +22,23 @@ from planfleet.common.errors import InputError, require_extra
 from planfleet.common.latency import Latency
 from planfleet.common.protocols import Compute
 from planfleet.common.reports import Evaluation
+from planfleet.common.totals import means
 from planfleet.deploy.console.notices import showing_notices
 from planfleet.deploy.placement.hardware import local_hardware
 from planfleet.deploy.placement.resources import place
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.startup import trained
+from planfleet.deploy.startup.task_specs import find_task
 from planfleet.deploy.store.files import check_writable, write_atomically, writing_to
-from planfleet.deploy.store.policy_file import StoredPolicy, read_policy
+from planfleet.deploy.store.policy_file import StoredPolicy
 
 _KEYS = (
     *("video", "task", "seed", "learner.device", "actors.precision"),
     *("env.kwargs", "env.action_repeat", "env.max_steps", "env.subprocess", "env.camera"),
-    *("eval.episodes", "eval.envs", "eval.max_steps", "eval.kwargs"),
+    *("eval.episodes", "eval.envs", "eval.max_steps", "eval.task", "eval.kwargs"),
+    "env.wrappers",
+    "env.log_keys",
 )
 _TIMED_SECONDS, _TIMED_ACTIONS = 2.0, range(10, 1000)
 
@@ -69,6 +72,7 @@ def _as_json(evaluation: Evaluation) -> dict[str, Any]:
         "success_rate": evaluation.success_rate,
         "faults": evaluation.faults,
         "cut_short": evaluation.cut_short,
+        "env": means(evaluation.log),
     }
 
 
@@ -86,12 +90,25 @@ def _as_line(evaluation: Evaluation) -> str:
 
 
 @showing_notices()
-def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None = None) -> Result:
+def evaluate(
+    path: Path,
+    overrides: Sequence[Setting],
+    video_file: Path | None = None,
+    which: str | None = None,
+) -> Result:
     """A policy of several tasks plays those that the overrides name, or else all."""
     encoder = video.gif if video_file is None else _encoder_for(video_file)
-    stored = read_policy(path)
+    stored = trained.read(path, overrides, which)
     overrides = trained.completed(stored, overrides, "eval", _KEYS)
-    trained.check_task_is_trusted(stored, overrides)
+    if any(setting.key == "eval.task" for setting in overrides):
+        stored = stored._replace(settings=[s for s in stored.settings if s.key != "eval.task"])
+    stored = stored._replace(settings=_as_evaluated(stored.settings))
+    overrides = [
+        replace(setting, key="task") if setting.key == "eval.task" else setting
+        for setting in overrides
+        if (setting.key, setting.value) != ("eval.task", None)
+    ]
+    trained.check_trusted([*stored.settings, *overrides])
     if not stored.spec.tasks:
         trained.refuse_several_tasks(overrides)
         return _evaluate(stored, overrides, video_file, encoder)
@@ -110,25 +127,29 @@ def evaluate(path: Path, overrides: Sequence[Setting], video_file: Path | None =
     return Result(evaluation, results[names[0]].latency)
 
 
+def _as_evaluated(stored: Sequence[Setting]) -> list[Setting]:
+    """A run that had evaluation turned off is still evaluated here.
+
+    Its task and keywords for evaluation take the others' keys, and so give way to either if typed.
+    """
+    idle = [("eval.episodes", 0), ("eval.kwargs", {}), ("eval.task", None)]
+    keys = {"eval.kwargs": "env.kwargs", "eval.task": "task"}
+    kept = (setting for setting in stored if (setting.key, setting.value) not in idle)
+    return [replace(setting, key=keys.get(setting.key, setting.key)) for setting in kept]
+
+
 def _evaluate(
     stored: StoredPolicy,
     overrides: Sequence[Setting],
     video_file: Path | None,
     encoder: video.Encoder,
 ) -> Result:
-    # A run that had evaluation turned off is still evaluated here. Its keywords for evaluation
-    # move to `env.kwargs`, so that they give way to whichever of the two is typed.
-    kept = [
-        replace(setting, key="env.kwargs") if setting.key == "eval.kwargs" else setting
-        for setting in stored.settings
-        if (setting.key, setting.value) not in [("eval.episodes", 0), ("eval.kwargs", {})]
-    ]
     records = Setting("eval.video", bool(video_file), "video")
-    config = resolve([*kept, *overrides, records], spec=stored.spec)
+    config = resolve([*stored.settings, *overrides, records], spec=stored.spec)
     if not config.eval.episodes:
         raise InputError("eval.episodes=0 leaves nothing to evaluate.")
 
-    task = Task.find(config.task, config.env, config.seed)
+    task = find_task(config)
     spec = inspect_task(task.for_evaluation(config.eval, stored.spec)).masked_as(stored.spec)
     check_same_spaces(stored.spec, spec, f"task={config.task}")
     spec = spec.as_in(stored.spec)

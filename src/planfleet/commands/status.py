@@ -23,6 +23,9 @@ def describe(folder: Path) -> str:
     else:
         state = f"{summary['status']} ({summary['reason'].splitlines()[0]})"
     lines = [f"{folder.name}: {state}", *(_totals(summary) if summary else [])]
+    lines += [
+        f"note: {notices.without_controls(note)}" for note in summary.get("notes", {}).values()
+    ]
     if (folder / notices.NAME).exists():
         lines.append(f"Notes and tracebacks are in {folder / notices.NAME}")
     if live and running:
@@ -39,11 +42,15 @@ def describe(folder: Path) -> str:
 
 def _totals(summary: dict[str, Any]) -> list[str]:
     saved, score = summary["checkpoint_steps"], summary["eval_return"]
+    best, best_steps = summary.get("best_return"), summary.get("best_steps")
     return [
         f"{summary['steps']:,} steps, {summary['updates']:,} updates and "
         f"{summary['episodes']:,} episodes in {timedelta(seconds=round(summary['seconds']))}",
         "last evaluation: "
         + ("-" if score is None else f"{score:.1f} at step {summary['eval_steps']:,}"),
+        "best evaluation: "
+        + ("-" if best is None else f"{best:.1f}")
+        + ("" if best_steps is None else f" at step {best_steps:,}"),
         "last checkpoint: " + ("-" if saved is None else f"step {saved:,}"),
         f"actor restarts: {summary['actor_restarts']}, restores: {summary['restores']}",
         f"environment faults: {summary['dropped_steps']:,} dropped steps; "

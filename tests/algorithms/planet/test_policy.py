@@ -100,7 +100,7 @@ def test_the_belief_is_given_the_action_as_executed_with_its_noise_and_clipped(c
     executed, _ = controller.act(obs, np.ones(ENVS, bool), explore=True)
     controller.act(obs, np.zeros(ENVS, bool), explore=True)
     assert np.abs(executed).max() == 1
-    np.testing.assert_array_equal(controller.inputs.previous_action, executed)
+    np.testing.assert_array_equal(controller.moment.inputs.previous_action, executed)
 
 
 def test_a_prediction_sees_its_context_and_the_actions_but_no_later_image(config):

@@ -4,10 +4,9 @@ from pathlib import Path
 import pytest
 
 from planfleet import InputError
-from planfleet.actors.config import EnvConfig
-from planfleet.actors.envs.suites import code_archive
-from planfleet.actors.envs.suites.tasks import Task
-from planfleet.deploy.runtimes.on_ray import cluster, shipping
+from planfleet.deploy.runtimes.on_ray import cluster, code_archive, shipping
+from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.sources import from_mapping
 
 
 @pytest.fixture(autouse=True)
@@ -31,12 +30,12 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir("project")
 
 
-def packed(name):
-    return shipping.archive_for(Task.find(name, EnvConfig()))
+def packed(task, **settings):
+    return shipping.Shipment.packed(resolve(from_mapping({"task": task, **settings}))).archives
 
 
 def test_code_and_built_files_travel_but_runs_and_environments_do_not():
-    folder = packed("arm:make").unpack()
+    folder = packed("arm:make")[0].unpack()
     files = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
     assert files == {"arm.py", "build/sim.so"}
     assert (folder / "build/sim.so").stat().st_mode & 0o111
@@ -46,7 +45,21 @@ def test_code_and_built_files_travel_but_runs_and_environments_do_not():
     "name", ["Pendulum-v1", "gymnasium.envs:Pendulum-v1", "only_on_workers:make"]
 )
 def test_what_is_installed_or_absent_is_not_sent(name):
-    assert packed(name) is None
+    assert packed(name) == ()
+
+
+def test_a_wrappers_folder_travels_too_after_the_tasks():
+    Path("../elsewhere").mkdir()
+    Path("../elsewhere/shaping.py").touch()
+    sys.path.append(str(Path("../elsewhere").resolve()))
+    first, second = (own.unpack() for own in packed("arm:make", env={"wrappers": "shaping:Bonus"}))
+    assert (first / "arm.py").exists()
+    assert (second / "shaping.py").exists()
+
+
+def test_what_is_only_in_memory_takes_the_notebooks_folder_along(monkeypatch):
+    monkeypatch.delattr(sys.modules["__main__"], "__file__", raising=False)
+    assert (packed(lambda: None)[0].unpack() / "arm.py").exists()
 
 
 def test_a_folder_that_is_too_large_is_refused(monkeypatch):

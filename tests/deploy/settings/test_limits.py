@@ -14,6 +14,7 @@ from tests.deploy.settings.test_settings import read
 from tests.untidy import Plain
 
 UNBOUNDED = {
+    "eval.policy_every",
     *("steps", "updates", "warmup_steps", "seed", "env.max_steps", "data.first_updates"),
     *("eval.every", "eval.max_steps", "checkpoint.keep", "env.camera", "tdmpc2.policy_horizon"),
     *("tdmpc2.lr_decay_after", "sac.lr_decay_after", "tdmpc2.discount_warmup"),

@@ -29,11 +29,10 @@ from planfleet.deploy.settings import limits
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import Setting, from_command_line
 from planfleet.deploy.startup import trained
-from planfleet.deploy.store.policy_file import read_policy
 
 _KEYS = (
     *("episodes", "explore", "task", "seed", "runtime", "learner.device", "eval.max_steps"),
-    *("env.kwargs", "env.max_steps", "env.subprocess"),
+    *("env.kwargs", "env.wrappers", "env.max_steps", "env.subprocess"),
     *(f"actors.{key}" for key in ("count", "envs", "cpus", "gpus", "precision", "resources")),
     *("actors.timeout_seconds", "ray.address", "ray.ship_code", "ray.wait_seconds"),
 )
@@ -61,19 +60,22 @@ def _read_words(words: Sequence[str]) -> tuple[_Options, list[Setting]]:
     return options, overrides
 
 
-def collect(path: Path, name: str, words: Sequence[str]) -> tuple[Writer, list[float]]:
+def collect(
+    path: Path, name: str, words: Sequence[str], which: str | None = None
+) -> tuple[Writer, list[float]]:
     """Also returns each episode's return. However it ends, the finished episodes are kept."""
     options, overrides = _read_words(words)
-    stored, episodes = read_policy(path), options.episodes
+    stored, episodes = trained.read(path, overrides, which), options.episodes
+    kept = [s for s in stored.settings if s.key == "eval.max_steps" or s.key[:5] != "eval."]
+    stored = stored._replace(settings=kept)
     overrides = trained.completed(stored, overrides, "collect", _KEYS)
-    trained.check_task_is_trusted(stored, overrides)
+    trained.check_trusted([*kept, *overrides])
     if stored.spec.tasks:
         stored, overrides = trained.narrowed(stored, overrides, "collect")
     trained.refuse_several_tasks(overrides)
     folder = check_new(name, stored.spec)
-    kept = [s for s in stored.settings if s.key == "eval.max_steps" or s.key[:5] != "eval."]
     # Where its files go decides whether a cluster's job may write them.
-    settings = [*kept, *overrides, Setting("run_dir", str(folder), "collect")]
+    settings = [*stored.settings, *overrides, Setting("run_dir", str(folder), "collect")]
     stop, returns = StopRequest(), list[float]()
     with (
         showing_notices(),
@@ -99,9 +101,9 @@ def collect(path: Path, name: str, words: Sequence[str]) -> tuple[Writer, list[f
         else:
             from planfleet.deploy.runtimes.on_ray.collectors import side_by_side
 
-            site.start_ray()
+            sent = list(map(site.start_ray().parcel, makers))
             nodes, timeout = site.hardware().nodes, config.actors.timeout_seconds
-            play = partial(side_by_side, makers, request, nodes, timeout, stop)
+            play = partial(side_by_side, sent, request, nodes, timeout, stop)
         seeds = (derive_seed(config.seed, Use.COLLECTION, number) for number in itertools.count())
         writer = Writer(name, spec, config, "a policy that planfleet trained")
         rounds = _until_enough(play, seeds, episodes, envs)

@@ -7,7 +7,7 @@ from planfleet.commands.datasets.writing import Writer, check_new
 from planfleet.common import multitask
 from planfleet.common.errors import InputError
 from planfleet.deploy.console.notices import showing_notices
-from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.resolve import resolve_run
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.startup import trained
 from planfleet.deploy.store import run_folder
@@ -23,7 +23,7 @@ def export_replay(
         if setting.key != "task":
             raise setting.error(f"{setting.key} has no effect on dataset export, which takes task.")
     folder = run_folder.existing(run_dir)
-    config = resolve(run_folder.read_settings(folder))
+    config = resolve_run(run_folder.read_settings(folder))
     task = trained.chosen_task(config.tasks, given, "dataset export")
     with showing_notices():
         checkpoint = latest_checkpoint(folder)

@@ -9,30 +9,34 @@ from planfleet.commands.export.graph import Decide
 from planfleet.commands.export.tracing import trace
 from planfleet.common.errors import InputError, require_extra
 from planfleet.common.protocols import Compute
+from planfleet.deploy.console.notices import showing_notices
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.startup import trained
 from planfleet.deploy.store.files import check_writable, write_atomically, writing_to
-from planfleet.deploy.store.policy_file import read_policy
 
 
-def export(path: Path, out: Path, overrides: Sequence[Setting] = ()) -> str:
+@showing_notices()
+def export(
+    path: Path, out: Path, overrides: Sequence[Setting] = (), which: str | None = None
+) -> str:
     """Returns what to tell the user."""
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out} must name an .onnx file: planfleet export PATH OUT.onnx")
     check_writable(out)
     require_extra("export", "Exporting", "onnx", "onnxscript", "onnxruntime")
-    stored, config = trained.for_acting(read_policy(path), overrides, "export")
+    stored, config = trained.for_acting(path, overrides, "export", which)
     controller = trained.controller(stored, config, Compute())
     method, spec = config.method, stored.spec.unprivileged()
+    of_env = {"kwargs", "obs", "max_steps", *["wrappers"] * bool(config.env.wrappers)}
     facts = {
         "task": config.task,
-        "env": plain(decoded(config.env.model_dump(include={"kwargs", "obs", "max_steps"}))),
+        "env": plain(decoded(config.env.model_dump(include=of_env))),
         "action_repeat": config.env.action_repeat,
         "control_seconds": spec.control_seconds,
         "episode_steps": spec.episode_steps,
         "frame_stack": spec.frame_stack,
         "algorithm": config.algorithm,
-        "settings": method.model_dump(include=set(method.acting_keys)),
+        "settings": method.model_dump(include=set(method.acting_keys), mode="json"),
     }
     model, ports = trace(Decide(controller, spec), facts)
     agreeing, tried = check(model, controller, spec)

@@ -4,14 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from planfleet.common.errors import InputError, nearest
 from planfleet.common.reports import log
 from planfleet.deploy.settings.dialect import to_text
-from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.resolve import resolve_run
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import from_mapping
 from planfleet.deploy.store import metrics, run_folder
@@ -21,7 +21,7 @@ Axis = Literal["steps", "frames", "seconds"]
 _INCIDENTAL = (
     *("task", "seed", "run_dir", "resume", "steps", "updates", "max_seconds", "stop_at_return"),
     *("eval.every", "eval.episodes", "eval.envs", "eval.video", "checkpoint", "ray"),
-    *("actors.timeout_seconds", "actors.resources"),
+    *("actors.timeout_seconds", "actors.resources", "env.log_keys", "eval.policy_every"),
 )
 """These say where, how long and how closely a run was watched, and not what was tried."""
 _MOST_POINTS = 200
@@ -46,12 +46,25 @@ class Run(NamedTuple):
 
     folder: Path
     config: RunConfig
+    method: dict[str, Any]
+    """Its algorithm's settings by key, as stored, so that a plug-in need not be imported."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Run":
+        stored = run_folder.read_settings(folder)
+        own = (s for s in stored if s.key.partition(".")[0] not in RunConfig.model_fields)
+        method: dict[str, Any] = {}
+        for setting in own:
+            is_group = "." not in setting.key
+            inner = setting.value if is_group else {"": setting.value}
+            method |= {f"{setting.key}.{key}".rstrip("."): value for key, value in inner.items()}
+        return cls(folder, resolve_run(stored), method)
 
     @property
     def choices(self) -> dict[str, str]:
         """Its settings by key, but for a replay that is never full, whose size has no effect."""
         config = self.config
-        found = {s.key: s.value for s in from_mapping(config.model_dump())}
+        found = {s.key: s.value for s in from_mapping(config.model_dump())} | self.method
         if config.replay.capacity >= config.steps:
             found["replay.capacity"] = "auto"
         return {
@@ -69,7 +82,7 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
         folders |= {folder.resolve(): folder for folder in found}
     for folder in folders.values():
         run_folder.read_summary(folder)  # It refuses a newer version.
-    return [Run(f, resolve(run_folder.read_settings(f))) for f in folders.values()]
+    return list(map(Run.read, folders.values()))
 
 
 def curves_of(runs: Sequence[Run], axis: Axis, tag: str) -> list[Curve]:
@@ -133,7 +146,7 @@ def _label(run: Run, rivals: Sequence[Run]) -> str:
     own, named = run.choices, [run.config.algorithm]
     alike = [rival.choices for rival in rivals if rival.config.algorithm == run.config.algorithm]
     for key, value in own.items():
-        if any(other[key] != value for other in alike):
+        if any(other.get(key) != value for other in alike):
             named.append(f"{key}={value}")
-            alike = [other for other in alike if other[key] == value]
+            alike = [other for other in alike if other.get(key) == value]
     return ", ".join(named)

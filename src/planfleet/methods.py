@@ -1,0 +1,46 @@
+"""What an algorithm of one's own is made of, and the four to start from."""
+
+from planfleet.algorithms.acceleration.capture import captured_policy, captured_update
+from planfleet.algorithms.optimizing import ClippedAdam
+from planfleet.algorithms.planet.algorithm import PlaNet
+from planfleet.algorithms.ppo.algorithm import PPO
+from planfleet.algorithms.sac.algorithm import SAC
+from planfleet.algorithms.tdmpc2.algorithm import TDMPC2
+from planfleet.common.arrays import ArraySpec
+from planfleet.common.protocols import (
+    Algorithm,
+    Batch,
+    Compute,
+    DataNeeds,
+    Decision,
+    Inputs,
+    Policy,
+    Predicting,
+    Prediction,
+    Rollouts,
+    Updater,
+)
+from planfleet.common.specs import TaskSpec
+
+__all__ = [
+    "PPO",
+    "SAC",
+    "TDMPC2",
+    "Algorithm",
+    "ArraySpec",
+    "Batch",
+    "ClippedAdam",
+    "Compute",
+    "DataNeeds",
+    "Decision",
+    "Inputs",
+    "PlaNet",
+    "Policy",
+    "Predicting",
+    "Prediction",
+    "Rollouts",
+    "TaskSpec",
+    "Updater",
+    "captured_policy",
+    "captured_update",
+]

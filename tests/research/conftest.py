@@ -1,0 +1,1 @@
+from tests.runs.conftest import runtime, train  # noqa: F401
