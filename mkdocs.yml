@@ -11,6 +11,7 @@ nav:
       - how-to/install.md
       - how-to/environments.md
       - how-to/train-and-evaluate.md
+      - how-to/when-it-does-not-learn.md
       - how-to/resume.md
       - how-to/rendering.md
       - how-to/export.md
@@ -19,6 +20,9 @@ nav:
       - how-to/data.md
       - how-to/multitask.md
       - how-to/plots.md
+      - how-to/callbacks.md
+      - how-to/world-model.md
+      - how-to/change-the-method.md
       - how-to/change-the-code.md
   - Concepts:
       - concepts/architecture.md
@@ -34,6 +38,7 @@ nav:
       - reference/commands.md
       - reference/settings.md
       - reference/python.md
+      - reference/methods.md
       - reference/tasks.md
       - reference/spaces.md
       - reference/metrics.md

@@ -30,12 +30,14 @@ class ClippedAdam:
         max_norm: float,
         decay_after: int | None = None,
     ) -> None:
+        """Each group is a dictionary of parameters and a rate. `max_norm` may be infinite."""
         self._decay_after = decay_after
         self._groups, self._eps, self._max_norm = groups, eps, max_norm
         self._parameters = {name: p for group, _ in groups for name, p in group.items()}
         self._moments: dict[str, tuple[Tensor, ...]] = {}
 
     def minimize(self, loss: Tensor, rate: float | Tensor = 1.0) -> Tensor:
+        """One step, unless the loss or gradient is not finite. Returns the unclipped norm."""
         return self.step(loss, self.gradients(loss), rate)
 
     def gradients(self, loss: Tensor) -> Tensors:

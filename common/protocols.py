@@ -72,7 +72,7 @@ class Decision(NamedTuple):
     """What a policy returns for a batch of environments."""
 
     action: Tensor
-    """[envs, width], in the form that `common/actions.py` describes."""
+    """[envs, width], continuous values in [-1, 1], and then a one-hot vector for each branch."""
     state: Tensors
     extras: Tensors
     """[envs, ...] each, stored with the step as `DataNeeds.extras` declares."""
@@ -140,7 +140,7 @@ class Policy(Protocol):
     def load_weights(self, weights: Tensors) -> None:
         """Copies the weights in place, so that captured steps stay valid.
 
-        Raises `Mismatch` for those of another model.
+        It raises for those of another model.
         """
 
 
@@ -198,7 +198,9 @@ class DataNeeds:
     """The data that an algorithm learns from."""
 
     window_steps: int
+    """Consecutive steps in a window, which is the `time` of a batch."""
     batch_size: int
+    """Windows in a batch."""
     extras: Mapping[str, ArraySpec] = field(default_factory=dict)
     """What the policy stores with each step. Steps of the warm-up hold zeros."""
     first_step_extras: Collection[str] = ()
@@ -215,7 +217,9 @@ class Algorithm(Settings):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
     """Named sets of defaults, by dotted key. They may set the run's own keys too."""
     cpu_preset: ClassVar[str] = "default"
+    """The preset that `preset=auto` takes without a GPU."""
     gpu_preset: ClassVar[str] = "default"
+    """The preset that it takes with one."""
     acting_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that may change once the policy is trained."""
     fixed_keys: ClassVar[tuple[str, ...]] = ()
@@ -279,10 +283,12 @@ class Algorithm(Settings):
     def data_needs(self, spec: TaskSpec) -> DataNeeds: ...
 
     @abstractmethod
-    def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy: ...
+    def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:
+        """It is given its weights before it acts."""
 
     @abstractmethod
-    def make_updater(self, spec: TaskSpec, compute: Compute, seed: int) -> Updater: ...
+    def make_updater(self, spec: TaskSpec, compute: Compute, seed: int) -> Updater:
+        """The global random generators are seeded too."""
 
 
 def group_of(algorithm: type[Algorithm]) -> str:

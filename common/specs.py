@@ -97,7 +97,9 @@ class TaskSpec(Spec):
     """A task's spaces, and all else that the roles must know of it."""
 
     obs: dict[str, ObsSpec]
+    """Each part's `shape`, `dtype`, `size` and `kind`: `box`, `image`, `discrete` or `binary`."""
     action: ActionSpec
+    """Its `width` is `continuous` values, and then `choices` in all of its discrete `branches`."""
     episode_steps: int | None
     """The time limit, where one is known."""
     step_seconds: float | None = None

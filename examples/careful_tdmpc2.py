@@ -4,7 +4,7 @@
     planfleet eval runs/careful tdmpc2.effort_weight=2
     planfleet export runs/careful careful.onnx
 
-It is for tasks whose observation is one vector.
+It is for tasks without images.
 """
 
 import torch
@@ -22,7 +22,7 @@ class FourierEncoder(nn.Module):
         self.net = nn.Sequential(nn.Linear(2 * waves, 64), nn.Mish(), nn.Linear(64, outputs))
 
     def forward(self, obs: dict[str, Tensor]) -> Tensor:
-        phases = obs["state"].flatten(1).float() @ self.frequencies
+        phases = torch.cat([part.flatten(1).float() for part in obs.values()], 1) @ self.frequencies
         return self.net(torch.cat([phases.sin(), phases.cos()], -1))
 
 

@@ -3,13 +3,16 @@
 To write them again: ./run python -m tests.reference_pages
 """
 
+import ast
 import inspect
+import itertools
 import re
 from pathlib import Path
 
 import typer.main
 
 import planfleet
+from planfleet import methods
 from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.cli import app
 from planfleet.common.settings import Settings
@@ -89,7 +92,49 @@ def documented(heading, name, thing):
     yield re.sub(r"(?m)^ *(planfleet\.\w+\(.*)$", r"```python\n\1\n```", inspect.getdoc(thing))
 
 
+PUBLIC = {
+    "Algorithm": "presets cpu_preset gpu_preset acting_keys fixed_keys has_critic check_task "
+    "without_planner data_needs make_policy make_updater",
+    "TDMPC2": "make_encoder make_heads extra_losses planner_cost",
+    "TaskSpec": "obs action episode_steps frame_stack masked stack_values images",
+    "ArraySpec": "shape dtype size",
+    "Compute": "device",
+    "ClippedAdam": "__init__ minimize state load_state",
+    **dict.fromkeys(["PlaNet", "SAC", "PPO"], ""),
+}
+"""The members that are promised, of those classes that have others too."""
+
+
+def members(kind):
+    """Each one's name, form and docstring, as the source of the class and its bases has them."""
+    for own in reversed(kind.__mro__):
+        if own.__module__.startswith("planfleet"):
+            body = ast.parse(inspect.getsource(own)).body[0].body
+            for node, after in itertools.zip_longest(body, body[1:]):
+                if isinstance(node, ast.AnnAssign):
+                    text = after.value.value if isinstance(after, ast.Expr) else ""
+                    yield node.target.id, node.target.id, text
+                elif isinstance(node, ast.FunctionDef):
+                    names = ", ".join(argument.arg for argument in node.args.args[1:])
+                    is_property = "property" in map(ast.unparse, node.decorator_list)
+                    called = kind.__name__ if node.name == "__init__" else node.name
+                    form = node.name if is_property else f"{called}({names})"
+                    yield node.name, form, ast.get_docstring(node) or ""
+
+
+def method_parts():
+    for name in sorted(methods.__all__, key=lambda name: (name[0].islower(), name.lower())):
+        yield from documented(f"## `{name}`", name, thing := getattr(methods, name))
+        rows = {}
+        for member, form, text in members(thing) if inspect.isclass(thing) else ():
+            if member in PUBLIC[name].split() if name in PUBLIC else not member.startswith("_"):
+                rows.setdefault(member, f"| `{form}` | {' '.join(text.split())} |")
+        if rows:
+            yield "\n".join(["| Member | Meaning |", "|---|---|", *rows.values()])
+
+
 MAKERS = {"settings.md": all_settings, "commands.md": commands, "python.md": python}
+MAKERS["methods.md"] = method_parts
 
 
 def current(name):

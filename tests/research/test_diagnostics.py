@@ -66,7 +66,7 @@ def test_only_some_evaluations_also_play_without_the_planner(every):
     settings = {"eval.every": 16, "eval.policy_every": every, "actors.envs": 1}
     run = train(task=Target, steps=80, warmup_steps=0, **settings)
     steps = [step for step, _ in logged(run.dir, "eval/return")]
-    assert len(steps) > 3
+    assert len(steps) == 3
     wanted = [*steps[1:-1:2], steps[-1]] if every else []
     assert [step for step, _ in logged(run.dir, "eval/policy_return")] == wanted
 

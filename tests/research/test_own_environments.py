@@ -52,7 +52,7 @@ def test_a_closure_with_objects_and_wrappers_trains_and_resumes_when_given_again
 
 def test_what_can_be_imported_is_stored_by_name_and_resumes_by_itself():
     run = train(task=computed, env={"kwargs": {"source": seven}, "wrappers": {Affine: {"plus": 1}}})
-    assert f"task: {OWN}:computed" in (run.dir / "config.yaml").read_text()
+    assert f"task: '{OWN}:computed'" in (run.dir / "config.yaml").read_text()
     assert planfleet.resume(run.dir, steps=32).summary["eval_return"] == returns(run.dir) == 32
 
 

@@ -146,7 +146,7 @@ def test_a_file_alone_never_imports_its_algorithm_and_a_plot_needs_none(monkeypa
         lambda path: evaluate(path, []),
         lambda p: planfleet.train(init_from=p),
     ):
-        with pytest.raises(InputError, match="a file alone may not run.* add algorithm=mine:Mine"):
+        with pytest.raises(InputError, match=r"a file alone may not run.* add algorithm=mine:Mine"):
             call(file)
     labels = {curve.label for curve in curves_of(find_runs([Path("runs")]), "steps", "eval/return")}
     assert labels == {"mine:Mine, tdmpc2.sizes=[1, 2]", "mine:Mine, tdmpc2.sizes=[3]"}
@@ -220,7 +220,7 @@ def subclass(base=methods.TDMPC2, name="Own", **members):
         (subclass(__annotations__={"gain": float}), "needs a default, which gain lacks"),
         (subclass(__annotations__={"kind": type}, kind=int), "must be numbers, text"),
         (
-            subclass(Bare, "Replay", make_policy=print, make_updater=print),
+            subclass(Bare, "Replay", make_policy=TD3.make_policy, make_updater=TD3.make_updater),
             "`replay`, which is taken",
         ),
         (subclass(fixed_keys=("wdth",)), "'wdth' is none"),
