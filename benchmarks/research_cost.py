@@ -56,7 +56,7 @@ def steps(task_name: str, key: str) -> workloads.Call:
 
 
 def ratios(own: workloads.Call, plain: workloads.Call) -> list[float]:
-    times = workloads.race({"own": own, "plain": plain}, rounds=101, seconds=0.1)
+    times = workloads.race({"own": own, "plain": plain}, rounds=1001, seconds=0.02)
     return [a / b for a, b in zip(times["own"], times["plain"], strict=True)]
 
 

@@ -36,7 +36,7 @@ class Spec(BaseModel):
 
 
 class ArraySpec(Spec):
-    """The shape and type of an array."""
+    """An array's `shape`, and its `dtype` as numpy names it."""
 
     kind: str = "box"
     shape: tuple[int, ...]

@@ -32,6 +32,7 @@ class Compute:
     """Where and how a role runs its networks."""
 
     device: str = "cpu"
+    """`cpu`, or a GPU such as `cuda`."""
     compile: CompileMode = False
     precision: Precision = "float32"
     """What its matrix products may be rounded to."""
@@ -74,6 +75,7 @@ class Decision(NamedTuple):
     action: Tensor
     """[envs, width], continuous values in [-1, 1], and then a one-hot vector for each branch."""
     state: Tensors
+    """What the next call is given, in the form of `initial_state`."""
     extras: Tensors
     """[envs, ...] each, stored with the step as `DataNeeds.extras` declares."""
 
@@ -86,11 +88,13 @@ class Batch(NamedTuple):
     action: Tensor
     """`action[t]` leads from `obs[t]` to `obs[t + 1]`."""
     reward: Tensor
+    """After `env.reward_scale` and `env.reward_clip`."""
     terminated: Tensor
     """True terminations only, never time limits."""
     mask: Tensor
     """False on the padding after an episode's end. A window's first step is always real."""
     extras: Tensors
+    """What the policy stored with each step."""
     task_terminates: bool
     """Replay has seen a termination. It never turns false again."""
     legal: Tensor | None = None
@@ -111,6 +115,7 @@ class Prediction(NamedTuple):
     latents: Tensor
     """The state that the step leads to."""
     rewards: Tensor
+    """A policy gives them as it learned them, and `Agent` in the environment's units."""
     values: Tensor | None
     """Q: the discounted return from the step on, with its own reward. None without a value head."""
     terminations: Tensor
@@ -135,7 +140,8 @@ class Policy(Protocol):
     def noise_shapes(self, envs: int, explore: bool) -> dict[str, tuple[int, ...]]:
         """The standard normal draws that one call of `act` uses."""
 
-    def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision: ...
+    def act(self, inputs: Inputs, state: Tensors, noise: Tensors, explore: bool) -> Decision:
+        """It `explore`s in training, and not in evaluations, an `Agent` or an exported file."""
 
     def load_weights(self, weights: Tensors) -> None:
         """Copies the weights in place, so that captured steps stay valid.
@@ -182,13 +188,15 @@ class Updater(Protocol):
     def state(self) -> Tensors:
         """Everything needed to go on as if never stopped, random state included."""
 
-    def load_state(self, state: Tensors) -> None: ...
+    def load_state(self, state: Tensors) -> None:
+        """Takes what `state` gave, on the CPU."""
 
 
 class Rollouts(NamedTuple):
     """The batches of an on-policy method: each holds all new steps, which are used only once."""
 
     steps: int
+    """In one rollout, over all actors."""
     max_lag: int
     """The most updates between the weights that take a step and those that learn from it."""
 
@@ -280,7 +288,8 @@ class Algorithm(Settings):
         return [MemoryEstimate(envs * spec.stack_values, cause)]
 
     @abstractmethod
-    def data_needs(self, spec: TaskSpec) -> DataNeeds: ...
+    def data_needs(self, spec: TaskSpec) -> DataNeeds:
+        """What each of its batches holds."""
 
     @abstractmethod
     def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:

@@ -107,6 +107,7 @@ class TaskSpec(Spec):
     control_seconds: float | None = None
     """The time from one decision to the next, where the environment states its own."""
     frame_stack: int = 1
+    """The latest observations that a policy sees."""
     masked: bool = False
     """Each observation comes with a mask of the legal choices."""
     mask_method: bool = False
@@ -140,6 +141,7 @@ class TaskSpec(Spec):
 
     @property
     def images(self) -> dict[str, ObsSpec]:
+        """The parts of the observation that are images."""
         return {name: part for name, part in self.obs.items() if part.kind == "image"}
 
     @property

@@ -14,8 +14,12 @@ def add(totals: Totals, name: str, total: float, count: float = 1) -> None:
 
 
 def merge(totals: Totals, more: Totals) -> None:
-    for name, entry in more.items():
-        add(totals, name, *entry)
+    for name, (total, count) in more.items():
+        if entry := totals.get(name):
+            entry[0] += total
+            entry[1] += count
+        else:
+            totals[name] = [total, count]
 
 
 def merged(each: Iterable[Totals]) -> Totals:

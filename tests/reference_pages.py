@@ -97,10 +97,9 @@ PUBLIC = {
     "without_planner data_needs make_policy make_updater",
     "TDMPC2": "make_encoder make_heads extra_losses planner_cost",
     "TaskSpec": "obs action episode_steps frame_stack masked stack_values images",
-    "ArraySpec": "shape dtype size",
     "Compute": "device",
     "ClippedAdam": "__init__ minimize state load_state",
-    **dict.fromkeys(["PlaNet", "SAC", "PPO"], ""),
+    **dict.fromkeys(["ArraySpec", "PlaNet", "SAC", "PPO"], ""),
 }
 """The members that are promised, of those classes that have others too."""
 

@@ -14,6 +14,7 @@ from planfleet.common.totals import Totals
 
 KEY = "log"
 MOST_NAMES, MOST_CHARACTERS = 256, 200
+_SCALARS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 
 
 def has_room(names: Collection[str], name: str) -> bool:
@@ -34,15 +35,19 @@ def add_step(own: Totals, info: Mapping[str, Any], keys: Sequence[str]) -> None:
     if keys or not isinstance(entries, dict):
         entries = _entries(info, keys)
     for name, value in entries.items():
-        entry = own.get(name)
-        if entry is not None and isinstance(value, float) and value - value == 0:  # The usual case.
-            entry[0] += value
+        if type(value) not in _SCALARS:
+            for full_name, values, _ in _flattened({name: value}):
+                _add(own, full_name, float(values.mean() if values.ndim else values))
+        elif (entry := own.get(name)) and math.isfinite(value):  # The usual case, at once.
+            entry[0] += float(value)
             entry[1] += 1
-            continue
-        for full_name, values, _ in _flattened({name: value}):
-            mean = float(values.mean() if values.ndim else values)
-            if math.isfinite(mean) and has_room(own, full_name):
-                totals.add(own, full_name, mean)
+        else:
+            _add(own, str(name), float(value))
+
+
+def _add(own: Totals, name: str, value: float) -> None:
+    if math.isfinite(value) and has_room(own, name):
+        totals.add(own, name, value)
 
 
 class BatchLog:

@@ -7,7 +7,7 @@ from planfleet.common.specs import TaskSpec
 
 
 class PlaNet(PlaNetConfig):
-    """PlaNet as the roles see it. Torch is loaded only once a network is made."""
+    """PlaNet as an `Algorithm`. Torch is loaded only once a network is made."""
 
     def learning_memory(self, spec: TaskSpec) -> list[MemoryEstimate]:
         values = self.batch_size * self.window_steps * 2 * self._step_values

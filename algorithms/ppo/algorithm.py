@@ -6,7 +6,7 @@ from planfleet.common.specs import TaskSpec
 
 
 class PPO(PPOConfig):
-    """PPO as the roles see it. Torch is loaded only once a network is made."""
+    """PPO as an `Algorithm`. Torch is loaded only once a network is made."""
 
     def make_policy(self, spec: TaskSpec, compute: Compute) -> Policy:
         from planfleet.algorithms.actor_critic.policy import ActorCriticPolicy

@@ -7,7 +7,7 @@ from planfleet.common.specs import TaskSpec
 
 
 class TDMPC2(TDMPC2Config):
-    """TD-MPC2 as the roles see it. Torch is loaded only once a network is made."""
+    """TD-MPC2 as an `Algorithm`. Torch is loaded only once a network is made."""
 
     def learning_memory(self, spec: TaskSpec) -> list[MemoryEstimate]:
         step = (self.q_heads + 2) * (4 * self.hidden_width + self.bins) + 3 * self.latent_width
