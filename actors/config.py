@@ -132,7 +132,7 @@ class EvalConfig(Settings):
     kwargs: Keywords = Field(default={})
     """Overrides of `env.kwargs` for evaluation."""
     policy_every: NonNegativeInt = 5
-    """One in so many evaluations, and the last, also plays without the planner. 0: none does."""
+    """One in so many evaluations also plays without the planner. With 0, none does."""
     video: bool | Literal["auto"] = "auto"
     """Show each evaluation's first episode in TensorBoard. `auto`: if images are observed."""
 

@@ -67,11 +67,18 @@ class EvaluationScheduler:
             counters.evaluations += 1
             seed = derive_seed(self._config.seed, Use.EVALUATION, counters.evaluations)
             request = EvaluationRequest(self._candidate.weights, seed)
-            every, goal = self._config.eval.policy_every, self._config.stop_at_return
-            if every and (self._candidate.is_last or counters.evaluations % every == 0):
-                # A run that has reached its goal does not wait for the comparison.
+            if self._compares(self._candidate, counters.evaluations):
+                goal = self._config.stop_at_return  # A run that has reached it does not wait.
                 request = request._replace(compare_below=math.inf if goal is None else goal)
             self._roles.fleet.evaluate(request)
+
+    def _compares(self, candidate: _Candidate, number: int) -> bool:
+        """Whether it also plays without the planner. The run would wait for that in the last."""
+        if not (every := self._config.eval.policy_every):
+            return False
+        if candidate.is_last and every > 1:
+            return not self._logger.findings.has_compared
+        return (number - 2) % every == 0
 
     def abandon(self) -> None:
         self._candidate = None

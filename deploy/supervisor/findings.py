@@ -22,6 +22,10 @@ class Findings:
         self._values: deque[tuple[float, float]] = deque(maxlen=2)
         self._largest_earned = 0.0
 
+    @property
+    def has_compared(self) -> bool:
+        return self._compared is not None
+
     def add(self, scalars: Mapping[str, Any], steps: int) -> Score:
         error = (scalars.get("eval/return_std") or 0) / math.sqrt(max(self._episodes - 1, 1))
         self._last = Score(scalars["eval/return"], error, steps)

@@ -106,7 +106,7 @@ class RunLogger:
                 self._metrics.write_gif(steps, tag, video)
         self._write(steps, scalars)
         self._callbacks.post("evaluation", steps, scalars)
-        return self._findings.add(scalars, steps)
+        return self.findings.add(scalars, steps)
 
     def log_scalars(self) -> None:
         self._logged_steps = self.clock
@@ -157,7 +157,7 @@ class RunLogger:
         self._logged_steps = self.clock
         self._metrics = MetricsWriter(self._folder, self.clock)
         self._metrics.write_text(self.clock, "settings", render(self._config))
-        self._findings = Findings(self._config.eval.episodes)
+        self.findings = Findings(self._config.eval.episodes)
         self._eval_return = self._eval_success = self.eval_steps = None
         seconds = 0.0
         for row in read_rows(self._folder):
@@ -167,7 +167,7 @@ class RunLogger:
             if "eval/return" in row:
                 self._eval_return, self.eval_steps = row["eval/return"], row["step"]
                 self._eval_success = row.get("eval/success")
-                self._findings.add(row, row["step"])
+                self.findings.add(row, row["step"])
         return seconds
 
     @contextlib.contextmanager
@@ -200,7 +200,7 @@ class RunLogger:
             "eval_steps": self.eval_steps,
             "best_return": self.best and self.best.mean,
             "best_steps": self.best and self.best.steps,
-            "notes": self._data_findings | self._findings.notes(self.best),
+            "notes": self._data_findings | self.findings.notes(self.best),
             "checkpoint_steps": last.steps if last else None,
             "bottleneck": shown and shown.bottleneck,
             "advice": shown and shown.advice,

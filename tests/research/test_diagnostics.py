@@ -61,14 +61,12 @@ def test_the_metrics_of_a_known_model_and_the_notes_that_follow(terminate, earne
         assert all(re.search(note, text) for text in shown)
 
 
-@pytest.mark.parametrize("every", [2, 0])
-def test_only_some_evaluations_also_play_without_the_planner(every):
+@pytest.mark.parametrize(("every", "compared"), [(5, [64]), (1, [32, 64, 80]), (0, [])])
+def test_only_some_evaluations_also_play_without_the_planner(every, compared):
     settings = {"eval.every": 16, "eval.policy_every": every, "actors.envs": 1}
     run = train(task=Target, steps=80, warmup_steps=0, **settings)
-    steps = [step for step, _ in logged(run.dir, "eval/return")]
-    assert len(steps) == 3
-    wanted = [*steps[1:-1:2], steps[-1]] if every else []
-    assert [step for step, _ in logged(run.dir, "eval/policy_return")] == wanted
+    assert [step for step, _ in logged(run.dir, "eval/return")] == [32, 64, 80]
+    assert [step for step, _ in logged(run.dir, "eval/policy_return")] == compared
 
 
 def seen_through(function, size=1):
