@@ -1,4 +1,4 @@
-"""Reads the checkpoints that the authors' code writes, in both of its layouts."""
+"""Reads the checkpoints that the authors' code writes, in all of its layouts."""
 
 import re
 import warnings
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
-from planfleet.common.errors import InputError
+from planfleet.common.errors import InputError, Mismatch
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import copy_into
@@ -21,6 +21,7 @@ _PARTS = {
     "_reward.": "reward.",
     "_termination.": "termination.",
     "_pi.": "policy.",
+    "_task_emb.weight": "tasks.embeddings",
     "_Qs.params.": "q.",
     "_target_Qs_params.": TARGET_Q,
     "_target_Qs.params.": TARGET_Q,
@@ -28,6 +29,7 @@ _PARTS = {
 }
 _NUMBERED = ("weight", "bias", "norm.weight", "norm.bias")
 """The released models number each Q tensor as 4 × its layer + its place here."""
+_FLAT = re.compile(r"(_encoder\.state|_dynamics|_reward|_pi)\.((?:0\.)?\d+)\.(weight|bias)")
 _IGNORED = re.compile(r"_detach_Qs_params\..*|.*\.__(batch_size|device)|log_std_(min|dif)")
 
 
@@ -36,9 +38,16 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self._path, self._theirs = path, _read(path)
-        self._their_names = {_our_name(name): name for name in self._theirs}
-        if "_task_emb.weight" in self._theirs:
-            raise InputError(f"{path} is a model of many tasks. Only those of one can be imported.")
+        self._masks = self._theirs.pop("_action_masks", None)
+        is_flat = "_dynamics.0.0.weight" in self._theirs
+        self._their_names = {
+            _our_name(_by_layer(name) if is_flat else name): name for name in self._theirs
+        }
+
+    @property
+    def tasks(self) -> int:
+        """How many it was trained on."""
+        return self._shape("tasks.embeddings", 2)[0] if "_task_emb.weight" in self._theirs else 1
 
     def settings(self) -> dict[str, Any]:
         """The sizes that the shapes imply, over the published preset that they are nearest to."""
@@ -49,6 +58,8 @@ class Checkpoint:
             "q_heads": heads,
             "bins": bins,
         }
+        if self.tasks > 1:
+            sizes["embedding_width"] = self._shape("tasks.embeddings", 2)[1]
         sees = "pixels" if "_encoder.rgb.2.weight" in self._theirs else "state"
         if sees == "state":
             sizes["encoder_width"] = self._shape("encoder.0.weight", 2)[0]
@@ -63,6 +74,7 @@ class Checkpoint:
 
     def weights(self, config: TDMPC2Config, spec: TaskSpec) -> Tensors:
         """Raises `Mismatch`, with the file's own name for the tensor."""
+        self._check_masks(spec)
         model = WorldModel(config, spec)
         model.initialize(torch.Generator().manual_seed(0))
         weights = model.state_dict()
@@ -75,6 +87,17 @@ class Checkpoint:
         needed = {name: own for name, own in weights.items() if not name.startswith(absent)}
         copy_into({self._their_names.get(n, n): own for n, own in needed.items()}, self._theirs)
         return weights
+
+    def _check_masks(self, spec: TaskSpec) -> None:
+        """Only newer files have them. They are all that can show tasks in the wrong order."""
+        if self._masks is not None and self._masks.dim() == 2:
+            counts = self._masks.sum(1).tolist()
+            for (name, own), count in zip(spec.tasks.items(), counts, strict=False):
+                if own.action.width != count:
+                    raise Mismatch(
+                        f"the task in the place of {name} has {count:.0f} actions, "
+                        f"not {own.action.width}"
+                    )
 
     def _shape(self, name: str, dimensions: int) -> torch.Size:
         tensor = self._theirs.get(self._their_names.get(name, ""))
@@ -109,6 +132,17 @@ def _load(file: Any, path: Path) -> Any:
         if code:
             raise InputError(f"{path} is refused: loading it would run {code[1]}.") from None
         raise InputError(f"{path} is cut short, damaged, or not from torch.save.") from None
+
+
+def _by_layer(name: str) -> str:
+    """Some released files count a layer's Linear, LayerNorm and activation one by one."""
+    if not (found := _FLAT.fullmatch(name)):
+        return name
+    part, places, leaf = found.groups()
+    if (part, places) == ("_dynamics", "1"):  # Its last norm follows the others as a whole.
+        return f"{part}.2.ln.{leaf}"
+    layer, place = divmod(int(places.rpartition(".")[2]) - (part == "_encoder.state"), 3)
+    return f"{part}.{layer}.{'ln.' * place}{leaf}"
 
 
 def _our_name(theirs: str) -> str:

@@ -18,6 +18,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
+from planfleet.actors.envs.suites import task_lists
 from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, CompileMode, group_of
@@ -41,6 +42,7 @@ def task_names(value: Any) -> list[str]:
         value = [name.strip(" '\"") for name in value.strip("[ ]").split(",") if value.strip("[ ]")]
     if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
         raise ValueError("it must be a task's name, a function that makes one, or a list of them")
+    value = task_lists.expanded(value)
     for name in value:
         if "," in name:
             raise ValueError(f"{name!r} is several tasks, so it cannot be one entry of a list")
@@ -131,7 +133,7 @@ class RunConfig(Settings):
     @property
     def task_label(self) -> str:
         """As the command line takes it."""
-        return ",".join(self.tasks)
+        return task_lists.label(self.tasks)
 
     @property
     def objects(self) -> Objects:

@@ -90,6 +90,61 @@ def test_a_model_of_pixels_encodes_as_the_authors_convolutions_do():
     torch.testing.assert_close(found, simnorm(x.flatten(1)))
 
 
+def test_layers_that_are_numbered_one_by_one_give_the_same_weights():
+    places = {"_encoder.state": ["1", "2", "4", "5"], "_reward": ["0", "1", "3", "4", "6"]}
+    places |= {"_dynamics": ["0.0", "0.1", "0.3", "0.4", "0.6", "1"], "_pi": places["_reward"]}
+    blocks, state = ["0", "0.ln", "1", "1.ln", "2", "2.ln"], torch.load(RELEASED)["model"]
+    flat = {
+        f"{part}.{place}.{leaf}": state[f"{part}.{block}.{leaf}"]
+        for part in places
+        for place, block in zip(places[part], blocks, strict=False)
+        for leaf in ("weight", "bias")
+    }
+    expected = imported(RELEASED).weights.arrays
+    OUT.unlink()
+    np.testing.assert_equal(imported(changed(tuple(places), **flat)).weights.arrays, expected)
+
+
+def of_30_tasks(**more):
+    """Drawn weights in the released form. Inputs are [o, e], [z, e, a] and [z, e], with e of 8."""
+    torch.manual_seed(0)
+    tensors = {"_task_emb.weight": torch.randn(30, 8)}
+    for name, tensor in torch.load(RELEASED)["model"].items():
+        sizes = {5: 24 + 8, 18: 16 + 8 + 6, 4: 12} | ({16: 16 + 8} if name[:5] == "_pi.0" else {})
+        if not name.startswith("_termination"):
+            tensors[name] = torch.randn([sizes.get(size, size) for size in tensor.shape]) / 4
+    return changed("_", **tensors | more), tensors
+
+
+def test_a_model_of_mt30_acts_in_each_task_as_the_authors_formulas_say():
+    file, theirs = of_30_tasks()
+    imported(file, task="mt30")
+
+    def network(part, x, normed, last):
+        for layer in range(normed + (last is None)):
+            x = functional.linear(x, *(theirs[f"{part}.{layer}.{k}"] for k in ("weight", "bias")))
+            if layer < normed:
+                norm = (theirs[f"{part}.{layer}.ln.{key}"] for key in ("weight", "bias"))
+                x = functional.layer_norm(x, x.shape, *norm)
+                x = last(x) if last and layer == normed - 1 else functional.mish(x)
+        return x
+
+    for task, row, seen, actions in [("walker-run", 2, 24, 6), ("reacher-three-hard", 27, 8, 3)]:
+        obs, e = torch.randn(seen), functional.normalize(theirs["_task_emb.weight"][row], dim=0)
+        z = network("_encoder.state", torch.cat([obs, torch.zeros(24 - seen), e]), 2, simnorm)
+        expected = network("_pi", torch.cat([z, e]), 2, None)[:actions].tanh()
+        found = planfleet.load(OUT, task=task, tdmpc2={"plan": False}).act(obs.numpy())
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_model_of_many_tasks_says_which_list_it_needs_and_notices_another_order():
+    file, _ = of_30_tasks(_action_masks=torch.ones(30, 6))
+    with pytest.raises(InputError, match="such as task=mt30"):
+        imported(file, task="")
+    with pytest.raises(InputError, match="in the place of reacher-easy has 6 actions, not 2"):
+        imported(file, task="mt30")
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("sprung",)
@@ -105,7 +160,10 @@ class Trap:
         (lambda path: torch.save([1], path), "holds no model"),
         (lambda path: torch.save(torch.nn.Linear(1, 1).state_dict(), path), "not a TD-MPC2"),
         (lambda path: torch.save({"model": Trap()}, path), "mkdir"),
-        (lambda _: changed(**{"_task_emb.weight": torch.ones(2, 96)}), "many tasks"),
+        (
+            lambda _: changed(**{"_task_emb.weight": torch.ones(2, 96)}),
+            "a model of 2 tasks, not of 1",
+        ),
         (lambda _: changed(**{"_pi.2.bias": torch.ones(4) / 0}), r"_pi\.2\.bias is not finite"),
         (lambda _: changed(drop="_pi.2.bias"), r"lacks the tensor policy\.2\.bias"),
     ],

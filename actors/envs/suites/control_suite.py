@@ -12,6 +12,7 @@ from unittest import mock
 import gymnasium as gym
 import numpy as np
 
+from planfleet.actors.envs.suites import extra_tasks
 from planfleet.actors.envs.suites.dm_adapter import DmEnv
 
 _SHORT_DOMAINS = {"ball_in_cup": "cup", "point_mass": "pointmass"}
@@ -55,11 +56,13 @@ def install_hint() -> str:
 
 
 def task_names() -> dict[str, tuple[str, str]]:
-    """`walker-walk` and the like, each with dm_control's own domain and task."""
+    """`walker-walk` and the like, each with dm_control's own domain and task, or base task."""
+    if install_hint():
+        return {}
     return {
         f"{_SHORT_DOMAINS.get(domain, domain)}-{task.replace('_', '-')}": (domain, task)
-        for domain, task in ([] if install_hint() else _suite().ALL_TASKS)
-    }
+        for domain, task in _suite().ALL_TASKS
+    } | {name: (extra.domain, extra.base) for name, extra in extra_tasks.TASKS.items()}
 
 
 class ControlSuiteEnv(DmEnv):
@@ -71,8 +74,7 @@ class ControlSuiteEnv(DmEnv):
     def __init__(
         self, name: str, picture_size: int | None, camera: int | str | None, kwargs: dict[str, Any]
     ) -> None:
-        domain, task = task_names()[name]
-        env = _load(domain, task, kwargs, renders=bool(picture_size))
+        domain, env = task_names()[name][0], _load(name, kwargs, renders=bool(picture_size))
         super().__init__(env, picture_size, _CAMERAS.get(domain) if camera is None else camera)
         size = sum(math.prod(array.shape) for array in env.observation_spec().values())
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
@@ -92,13 +94,15 @@ class ControlSuiteEnv(DmEnv):
         return np.concatenate(list(observation.values()), axis=None, dtype=np.float32)
 
 
-def _load(domain: str, task: str, kwargs: dict[str, Any], renders: bool) -> Any:
-    suite = _suite()
+def _load(name: str, kwargs: dict[str, Any], renders: bool) -> Any:
+    suite, (domain, task) = _suite(), task_names()[name]
     # Drawing the sky's texture is most of the time and the memory that a model takes.
     assets = {} if renders else {"./common/skybox.xml": b"<mujoco><asset/></mujoco>"}
     with mock.patch.dict(suite.common.ASSETS, assets):
         # lqr draws its physics when it is built, and every copy must be the same system.
         env = suite.load(domain, task, task_kwargs={"random": 0} | kwargs)
+        if name in extra_tasks.TASKS:
+            extra_tasks.change(env, extra_tasks.TASKS[name], suite)
     # quadruped-escape asks for OpenGL contexts at each reset, which fails without a display.
     env.physics._make_rendering_contexts = lambda: None
     return env

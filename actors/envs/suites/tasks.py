@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from planfleet.actors import keywords
 from planfleet.actors.config import EnvConfig, EvalConfig
 from planfleet.actors.envs import faults, process_state
-from planfleet.actors.envs.suites import control_suite, manipulation
+from planfleet.actors.envs.suites import control_suite, manipulation, task_lists
 from planfleet.actors.envs.suites.dm_adapter import DmEnv, is_dm_env
 from planfleet.actors.rendering import back_ends, video
 from planfleet.actors.rendering.camera import camera_number, simplify
@@ -180,7 +180,7 @@ class Task:
             return control_suite.ControlSuiteEnv(name, size, config.camera, kwargs | given)
         if (hint := control_suite.install_hint()) and name.islower():
             raise InputError(f"task={name} is not installed. {hint}")
-        known = [*control_suite.task_names(), *gym.registry]
+        known = [*control_suite.task_names(), *gym.registry, *task_lists.LISTS]
         raise InputError(
             f"Unknown task {self.name!r}. Did you mean {nearest(self.name, known)}? "
             "`planfleet tasks` lists them; name your own as module:factory."

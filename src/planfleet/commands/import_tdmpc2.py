@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from planfleet.actors.envs.suites.task_lists import LISTS
 from planfleet.algorithms.tdmpc2.algorithm import TDMPC2
 from planfleet.algorithms.tdmpc2.authors import Checkpoint
 from planfleet.common.errors import InputError, Mismatch
@@ -33,10 +34,7 @@ def import_tdmpc2(file: Path, out: Path, given: Sequence[Setting]) -> str:
     checkpoint = Checkpoint(file)
     settings = [*from_mapping(checkpoint.settings(), origin=str(file)), *given]
     draft = resolve(settings)
-    if not draft.task:
-        raise InputError(f"{file} does not record its task. Add it, such as task=walker-walk.")
-    if len(draft.tasks) > 1:
-        raise InputError("import-tdmpc2 takes one task. It cannot read a multi-task checkpoint.")
+    _check_tasks(file, checkpoint.tasks, draft.tasks)
     if draft.env.normalize is True:
         raise InputError(f"env.normalize=true needs statistics, and {file} has none.")
     with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
@@ -46,8 +44,20 @@ def import_tdmpc2(file: Path, out: Path, given: Sequence[Setting]) -> str:
     try:
         weights = checkpoint.weights(config.method, spec)
     except Mismatch as error:
-        raise InputError(f"{file} does not fit task={config.task}: {error}.") from None
+        raise InputError(f"{file} does not fit task={config.task_label}: {error}.") from None
     with writing_to(out):
         write_policy(out, config, spec, Weights(0, to_arrays(weights)), None)
     sizes = ", ".join(f"{key}={getattr(config.method, key)}" for key in TDMPC2.fixed_keys)
     return f"Wrote {out}: preset {config.preset}, with {sizes}"
+
+
+def _check_tasks(file: Path, count: int, given: Sequence[str]) -> None:
+    lists = (name for name, tasks in LISTS.items() if len(tasks) == count)
+    example = "walker-walk" if count == 1 else next(lists, "a,b,... in the order of their training")
+    if not given:
+        raise InputError(f"{file} does not record its task. Add it, such as task={example}.")
+    if len(given) != count:
+        raise InputError(
+            f"{file} is a model of {count} task{'s' * (count > 1)}, not of {len(given)}. "
+            f"Name {'them' if count > 1 else 'it'}, such as task={example}."
+        )

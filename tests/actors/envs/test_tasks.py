@@ -43,7 +43,7 @@ def test_so_does_one_that_ends_within_a_repeat_or_has_other_settings(kwargs):
 
 def assert_as_native(name, steps, **kwargs):
     env = control_suite.ControlSuiteEnv(name, None, None, kwargs)
-    native = control_suite._load(*control_suite.task_names()[name], kwargs, renders=False)
+    native = control_suite._load(name, kwargs, renders=False)
     env.reset(seed=7)
     native.task.random.seed(7)
     native.reset()
