@@ -15,6 +15,7 @@ nav:
       - how-to/resume.md
       - how-to/rendering.md
       - how-to/export.md
+      - how-to/smooth-actions.md
       - how-to/cluster.md
       - how-to/fine-tuning.md
       - how-to/data.md

@@ -12,6 +12,7 @@ from planfleet.actors.config import DEFAULT_MAX_STEPS
 from planfleet.actors.envs.batches.opening import open_batch
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.actors.history import History
+from planfleet.common import totals
 from planfleet.common.messages import Chunk, Stream, Weights
 from planfleet.common.protocols import Algorithm, Compute
 from planfleet.common.reports import ActorReport, Stopwatch
@@ -20,6 +21,9 @@ from planfleet.common.specs import TaskSpec
 
 if TYPE_CHECKING:
     from planfleet.actors.controller import Controller
+
+_STEPS_PER_MEASURE = 7
+"""The change of actions is a sample, since measuring each step would slow a small policy down."""
 
 
 class Actor:
@@ -59,6 +63,8 @@ class Actor:
         self._no_extras = {name: array.zeros(envs) for name, array in extras.items()}
         self._dropped_steps, self._endings = 0, list[bool]()
         self._lengths, self._cause = np.zeros(envs, int), ""
+        self._steps, self._acting = 0, totals.Totals()
+        self._action: np.ndarray | None = None
         self.waiting = Stopwatch()
 
     @property
@@ -100,6 +106,11 @@ class Actor:
         else:
             action, extras = self.controller.act(obs, is_first, explore=True)
         outcome = self._envs.step(action)
+        self._steps += 1
+        if not random and self._action is not None and self._steps % _STEPS_PER_MEASURE == 0:
+            changes = self._spec.action.changes(self._action, action)[~is_first & ~outcome.idle]
+            totals.add(self._acting, "action_change", float(changes.sum()), changes.size)
+        self._action = action
         self._lengths += 1
         if (ended := outcome.terminated | outcome.truncated).any():
             self._note_endings(ended, outcome.dropped)
@@ -113,8 +124,11 @@ class Actor:
         dropped, self._dropped_steps = self._dropped_steps, 0
         endings, self._endings = self._endings, []
         waited, cause = self.waiting.take(), self._cause if dropped else ""
+        acting, self._acting = self._acting, {}
         logged = self._envs.take_log(np.ones(self._envs.size, bool))
-        return ActorReport(self.number, self.version, dropped, waited, endings, cause, logged)
+        return ActorReport(
+            self.number, self.version, dropped, waited, endings, cause, logged, acting
+        )
 
     def _note_endings(self, ended: np.ndarray, dropped: np.ndarray) -> None:
         """Without a time limit, a fault may be the only end that an episode can have."""

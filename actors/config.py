@@ -56,6 +56,10 @@ class EnvConfig(Settings):
     """Entries of a step's `info` to log as `env/NAME`, beside those in `info["log"]`."""
     action_repeat: Annotated[PositiveInt, DERIVED] = 1
     """Frames in a step; their rewards are summed. `auto`: 2 for dm_control and Meta-World, or 1."""
+    max_action_change: PositiveFloat | list[PositiveFloat] | None = None
+    """The most that a continuous action may change from one step to the next, in its own units.
+    It is one number, or a list with one for each continuous value.
+    """
     max_steps: PositiveInt | None = None
     """A time limit in steps, in place of the one that the task is registered with."""
     obs: Literal["state", "pixels", "both"] = "state"

@@ -56,7 +56,7 @@ class Controller:
         self._check_fits(envs)
         with torch.random.fork_rng([]):  # A plug-in's modules draw weights that are never used.
             self.policy: Policy = (
-                OneTaskPolicy(algorithm, *spec.among, compute)
+                OneTaskPolicy(algorithm, spec, compute)
                 if spec.among
                 else algorithm.make_policy(spec, compute)
             )

@@ -59,6 +59,9 @@ class Diagnostics:
         actions = np.array([each[env, : spec.action.continuous] for each in self._actions[:length]])
         saturated = int((np.abs(actions) > _SATURATED).sum())
         totals.add(found, "saturated_actions", saturated, actions.size)
+        if length > 1:
+            moves = np.abs(np.diff(actions, axis=0)) * spec.action.layout.radius
+            totals.add(found, "action_change", float(moves.sum()), moves.size)
         clip = (spec.reward_clip or math.inf) / spec.reward_scale
         rewards = np.array([each[env] for each in self._rewards[:length]]).clip(-clip, clip)
         for step, weight, reward, value, discount in self._samples:

@@ -23,7 +23,11 @@ class OneTaskPolicy:
     Pads as `multitask.Padding` does, but in torch, so that an exported file does it too.
     """
 
-    def __init__(self, algorithm: Algorithm, joint: TaskSpec, name: str, compute: Compute) -> None:
+    def __init__(self, algorithm: Algorithm, spec: TaskSpec, compute: Compute) -> None:
+        assert spec.among is not None
+        (joint, name), most = spec.among, spec.max_action_change
+        most += (0.0,) * (joint.action.continuous - len(most)) if most else ()
+        joint = joint.model_copy(update={"max_action_change": most})
         self.joint_policy = algorithm.make_policy(joint, compute)
         self._normalizer = Normalizer(joint, compute.device)
         self._joint, self._own = joint, joint.tasks[name]

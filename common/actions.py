@@ -78,6 +78,11 @@ class ActionSpec(ArraySpec):
         chosen = flat[..., layout.discrete[layout.branch_of]] == layout.choice_values
         return np.concatenate([scaled, chosen], -1, dtype=np.float32)
 
+    def changes(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """[rows, continuous]: how far each value has moved between two sets of stored actions."""
+        moves = np.subtract(after, before, dtype=float).reshape(len(after), self.size)
+        return np.abs(moves[:, self.layout.boxes])
+
     def unpack(self, action: np.ndarray) -> Any:
         """The stored form to the environment's, as copies. Leading dimensions are kept."""
         if not self.parts:

@@ -10,6 +10,10 @@ from planfleet.common.arrays import Arrays
 
 STORED_VERSION = -1
 """Stands for the weights behind steps that come from a data set."""
+HINDSIGHT_GOAL, IN_HINDSIGHT = "_hindsight_goal", "_in_hindsight"
+"""With `replay.hindsight`, a bundle has these extras, with one row of time: a goal that each
+window's episode later achieved, and whether the window is to pursue that.
+"""
 
 
 class Stream(NamedTuple):

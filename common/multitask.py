@@ -25,6 +25,11 @@ def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
                 f"task={name} makes a batch of {spec.batch_size}, and among several tasks it must "
                 "make one of any size. Give its factory a num_envs parameter."
             )
+        if spec.max_action_change != specs[0].max_action_change:
+            raise InputError(
+                f"env.max_action_change needs tasks whose actions have the same ranges, and those "
+                f"of {first} and {name} differ."
+            )
         if spec.masked != specs[0].masked:
             raise InputError(f"Of {first} and {name}, only one masks its actions. Both must.")
     parts = {

@@ -3,6 +3,7 @@
 Settings stay text, and so can be stored. What is only in memory travels beside them, by its name.
 """
 
+import enum
 import functools
 import importlib
 import operator
@@ -13,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from planfleet.common import fingerprints
 from planfleet.common.errors import FAULTS, InputError, nearest
 
 Objects = Mapping[str, Any]
@@ -31,24 +33,23 @@ def is_code(name: str) -> bool:
 def name_of(thing: Any, objects: dict[str, Any], place: str = "") -> str:
     """Adds it to `objects` unless other processes can import it. `place` keeps the name unique."""
     module, path = (getattr(thing, name, None) for name in ("__module__", "__qualname__"))
+    if isinstance(thing, enum.Enum) and not isinstance(thing, int | float | str):
+        path = f"{type(thing).__qualname__}.{thing.name}"
     if isinstance(module, str) and isinstance(path, str) and module != "__main__":
         found = sys.modules.get(module)
         for step in path.split("."):
             found = getattr(found, step, None)
         if found is thing:
             return f"{module}:{path}"
-    inner = unwrapped(thing)
+    inner = thing.func if isinstance(thing, functools.partial) else thing
     own = getattr(inner, "__name__", None)
     label = re.sub(r"\W", "", own if isinstance(own, str) else type(inner).__name__)
+    if place != "callbacks":  # What those hold is their state, and says nothing of the run.
+        label = f"{label} {fingerprints.of(thing)}".rstrip()
     label = f"{place}: {label}" if place else label
-    names = (f"<{label}{f' {count}' * (count > 1)}>" for count in range(1, len(objects) + 2))
+    names = (f"<{label}{f' #{count}' * (count > 1)}>" for count in range(1, len(objects) + 2))
     objects[name := next(name for name in names if name not in objects)] = thing
     return name
-
-
-def unwrapped(thing: Any) -> Any:
-    """What a `functools.partial` calls."""
-    return thing.func if isinstance(thing, functools.partial) else thing
 
 
 def look_in(folder: Path) -> None:
@@ -61,9 +62,11 @@ def find(key: str, name: str, objects: Objects) -> Any:
     """What the setting `key` names."""
     if is_in_memory(name):
         if name not in objects:
+            key = name[1:].partition(":")[0] if name.startswith("<eval.") else key
+            form = '{"!object": [module:Name]}' if ".kwargs" in key else "module:Name"
             raise InputError(
                 f"{key} was {name}, which was only in memory, and so is not stored. Give {key}= "
-                "again: from Python the object itself, or else its name as module:Name."
+                f"again: from Python the object itself, or else its name as {form}."
             )
         return objects[name]
     module, path = module_of(key, name), name.partition(":")[2]

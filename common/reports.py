@@ -37,6 +37,8 @@ class ActorReport:
     """The traceback of the last step that was dropped."""
     log: Totals = field(default_factory=dict)
     """The environments' own numbers."""
+    diagnostics: Totals = field(default_factory=dict)
+    """How its policy acted."""
 
 
 def are_mostly_faulty(proper: int, episodes: int) -> bool:

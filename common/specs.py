@@ -17,6 +17,8 @@ MASK = "_mask"
 """Under this name the legal choices travel with an observation, and are stored with it."""
 TASK = "_task"
 """In a run of several tasks, this part of the observation is the task's number."""
+ACHIEVED_GOAL, DESIRED_GOAL = "achieved_goal", "desired_goal"
+"""The parts of a goal-conditioned observation, as Gymnasium-Robotics names them."""
 
 
 def parts_under(keys: Sequence[str], names: Collection[str], setting: str) -> list[str]:
@@ -116,6 +118,8 @@ class TaskSpec(Spec):
     """Boxes are normalised by statistics that are learned."""
     reward_scale: float = 1.0
     reward_clip: float | None = None
+    max_action_change: tuple[float, ...] = ()
+    """If there is a limit, that of each continuous value, on the scale of [-1, 1]."""
     batched: bool = False
     """One simulator steps many environments."""
     batch_size: int | None = None
@@ -123,6 +127,8 @@ class TaskSpec(Spec):
     draws_itself: bool = False
     """It observes images, but `render()` shows it better."""
     symmetry: Symmetry | None = None
+    computes_rewards: bool = False
+    """It has a `compute_reward`, for any goal."""
     tasks: dict[str, "TaskSpec"] = Field(default={})
     """The tasks that a joint task holds, in order. `multitask.py` makes one."""
     among: tuple["TaskSpec", str] | None = None
@@ -149,6 +155,19 @@ class TaskSpec(Spec):
         """The parts that reach the networks in the environment's own units."""
         boxes = {name: part for name, part in self.obs.items() if part.kind == "box"}
         return [name for name, part in boxes.items() if not (self.running_statistics or part.mean)]
+
+    def limited(self, most: float | list[float] | None) -> "TaskSpec":
+        """With that `env.max_action_change`."""
+        layout, count = self.action.layout, self.action.continuous
+        if most is None:
+            return self.model_copy(update={"max_action_change": ()})
+        if not count or (isinstance(most, list) and len(most) != count):
+            raise InputError(
+                f"env.max_action_change={most} does not suit {count} continuous action values."
+            )
+        steps = np.where(layout.whole, np.floor(most), most)
+        scaled = steps / np.where(layout.radius > 0, layout.radius, 1)
+        return self.model_copy(update={"max_action_change": tuple(scaled.tolist())})
 
     def unprivileged(self) -> "TaskSpec":
         """As a trained policy sees it."""

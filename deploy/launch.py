@@ -76,7 +76,8 @@ def _run(
 ) -> Outcome:
     """Without a folder it claims one, but only once the roles that train are up."""
     draft, stop, start_folder = resolve(settings), StopRequest(), Path.cwd()
-    functions, attributes = callbacks.find(draft), curriculum.read(folder) if folder else {}
+    functions = callbacks.find(draft)
+    attributes = curriculum.read(checkpoint.run_dir) if checkpoint else {}
     loader = preflight.open_data(draft, checkpoint, stop.check)
     with open_site(draft, stop) as site, contextlib.ExitStack() as stack:
         found, resumed = site.inspect(draft), folder is not None
@@ -95,6 +96,8 @@ def _run(
         notices.keep_in(folder)
         with writing_to(folder):
             run_folder.write_config(folder, config)
+            if checkpoint is None:  # The run starts over, and so does its curriculum.
+                curriculum.forget(folder)
             say(f"Watch it with: tensorboard --logdir {shlex.quote(str(folder))}")
             summary = Supervisor(roles, folder, checkpoint, stop, started, functions).run()
         return Path(folder), summary

@@ -1,10 +1,9 @@
-"""Plays an exported policy with nothing but onnxruntime, numpy and the environment.
+"""Plays an exported policy without torch: with onnxruntime, numpy and the environment.
 
     planfleet export runs/walker walker.onnx
     python examples/control_loop.py walker.onnx --episodes 10
 
-`Policy` suits any exported file. For a robot of your own, or for nested actions or masks, write a
-loop like that in `play` around it.
+For a robot of your own, or for nested actions or masks, write a loop like that in `play`.
 """
 
 import argparse
@@ -14,59 +13,8 @@ import time
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
-
-class Policy:
-    """For one environment. The file's metadata says what each of its ports is for.
-
-    Each port has one array in `arrays`, which onnxruntime reads or writes in place.
-    """
-
-    def __init__(self, path: str, seed: int = 0, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_free_dimension_override_by_name("batch", 1)
-        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self.about = json.loads(self.session.get_modelmeta().custom_metadata_map["planfleet"])
-        self.binding, self.arrays = self.session.io_binding(), {}
-        for side, bind in [
-            ("inputs", self.binding.bind_ortvalue_input),
-            ("outputs", self.binding.bind_ortvalue_output),
-        ]:
-            for port in self.about[side]:
-                array = self.arrays[port["name"]] = np.zeros([1, *port["shape"][1:]], port["dtype"])
-                bind(port["name"], onnxruntime.OrtValue.ortvalue_from_numpy(array))
-        self.rng = np.random.default_rng(seed)
-        self.reset()
-
-    def reset(self) -> None:
-        self.is_first = True
-
-    def act(self, obs: Any, mask: Any = None) -> np.ndarray:
-        """`mask` is flat. A nested action's parts are in `arrays`, named such as `action.grip`."""
-        for port in self.about["inputs"]:
-            array = self.arrays[port["name"]]
-            match port["role"]:
-                case "observation":
-                    value = obs
-                    for key in port["place"]:
-                        value = value[key]
-                case "mask":
-                    value = mask
-                case "is_first":
-                    value = self.is_first
-                case "noise":
-                    value = self.rng.standard_normal(array.shape[1:], np.float32)
-                case "state":
-                    value = self.arrays[port["next"]][0]
-            value = np.asarray(value)
-            if value.shape != array.shape[1:]:
-                raise ValueError(f"{port['name']} needs {array.shape[1:]}, not {value.shape}.")
-            array[0] = value
-        self.session.run_with_iobinding(self.binding)
-        self.is_first = False
-        return self.arrays["action"][0].copy()
+from planfleet import ExportedPolicy as Policy
 
 
 class ControlSuite:
@@ -77,7 +25,9 @@ class ControlSuite:
 
         domain, _, task = name.partition("-")
         domain = {"cup": "ball_in_cup", "pointmass": "point_mass"}.get(domain, domain)
-        self.env = suite.load(domain, task.replace("-", "_"), task_kwargs={"random": 0} | kwargs)
+        if (domain, task := task.replace("-", "_")) not in suite.ALL_TASKS:
+            raise SystemExit(f"dm_control lacks {name}. Agent.make_env builds it.")
+        self.env = suite.load(domain, task, task_kwargs={"random": 0} | kwargs)
 
     def reset(self, seed: int) -> tuple:
         self.env.task.random.seed(seed)
@@ -94,7 +44,8 @@ class ControlSuite:
 def make_env(about: dict[str, Any]) -> Any:
     """A name with a colon is code to import, which a file alone should never make you run."""
     task, kwargs, own_limit = about["task"], about["env"]["kwargs"], about["env"]["max_steps"]
-    if ":" in task or task.startswith(("mw-", "myo-")) or about["env"]["obs"] != "state":
+    is_changed = about["env"]["obs"] != "state" or "wrappers" in about["env"]
+    if ":" in task or task.startswith(("<", "mw-", "myo-")) or is_changed:
         raise SystemExit(f"Build {task} yourself, as it was in training, and pass it to play().")
     if "-" in task and not re.search(r"-v\d+$", task):
         return ControlSuite(task, kwargs | ({"time_limit": np.inf} if own_limit else {}))

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 from statistics import fmean
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -27,6 +28,14 @@ _ALL_OBSERVED, _OBSERVED_EVERY = 32, 16
 """After the first batches from replay, one in so many is enough for the running statistics."""
 
 
+class Relabel(Protocol):
+    """Gives a bundle's windows other goals, with the rewards that go with those."""
+
+    def __call__(self, bundle: Bundle) -> Bundle: ...
+
+    def close(self) -> None: ...
+
+
 class Learner:
     """Moves batches to its device, and updates an algorithm's networks with them."""
 
@@ -39,12 +48,14 @@ class Learner:
         start: Arrays | None = None,
         transform: Callable[[Compute], Transform] | None = None,
         is_own_task: bool = False,
+        relabel: Callable[[], Relabel] | None = None,
     ) -> None:
         """`start` is a trained policy's weights."""
         self._spec, self._device, self._seed = spec, compute.device, seed
         memory.check(algorithm.learning_memory(spec), "An update", compute.device)
         self._scales, self._variation = ScaleGuard(spec), Variation(spec, is_own_task)
         self._transform = transform(compute) if transform else None
+        self._relabel = relabel() if relabel else None
         self._seed_global_generators(0)
         self.updater = algorithm.make_updater(spec, compute, seed)
         self._normalizer = Normalizer(spec, compute.device)
@@ -66,6 +77,7 @@ class Learner:
 
     def receive(self, bundle: Bundle) -> None:
         """Moves a whole bundle to the device at once; its batches and stacks are views of it."""
+        bundle = self._relabel(bundle) if self._relabel else bundle
         spec, device, flags = self._spec, self._device, (bundle.terminated, bundle.mask)
         self._variation.look_at(bundle)
         seen, rewards = self._scales.prepare(bundle)
@@ -133,6 +145,10 @@ class Learner:
         if (findings := self._variation.findings()) is not None or self._scales.findings:
             findings = self._scales.findings | (findings or {})
         return LearnerReport(self.updates, means, self.waiting.take(), skipped, findings)
+
+    def close(self) -> None:
+        if self._relabel is not None:
+            self._relabel.close()
 
     def _seed_global_generators(self, updates: int) -> None:
         """A plug-in's modules draw their weights there, and perhaps their noise."""

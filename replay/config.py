@@ -10,7 +10,7 @@ from planfleet.common.errors import InputError
 from planfleet.common.machine import memory_bytes
 from planfleet.common.protocols import DataNeeds, Rollouts
 from planfleet.common.settings import DERIVED, Settings
-from planfleet.common.specs import TaskSpec
+from planfleet.common.specs import ACHIEVED_GOAL, DESIRED_GOAL, TaskSpec
 from planfleet.replay.pacing import MOST_CHUNK_STEPS
 
 _USUAL_CAPACITY = 1_000_000
@@ -29,6 +29,8 @@ class ReplayConfig(Settings):
     """How much sampling favours new steps. 1 is uniform, and with r, half of a batch comes from the
     newest 1/2^r of replay. With a data set, the default is 1 in every preset.
     """
+    hindsight: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of windows whose goal is replaced by one that their episode later achieved."""
     symmetry: bool = False
     """Mirror half of each batch's windows, by the symmetry that the task declares."""
     augment: list[Literal["shift", "translate", "cutout", "grey", "jitter"]] = Field(default=[])
@@ -39,6 +41,24 @@ class ReplayConfig(Settings):
     def _read_names(cls, value: Any) -> Any:
         """`a,b` is a list too."""
         return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    def check_hindsight(self, task: str, spec: TaskSpec, needs: DataNeeds, repeat: int) -> None:
+        if not self.hindsight:
+            return
+        achieved, desired = (spec.obs.get(name) for name in (ACHIEVED_GOAL, DESIRED_GOAL))
+        for applies, need in [
+            (spec.tasks, "a run of one task"),
+            (needs.rollouts or needs.extras, "TD-MPC2, PlaNet, or SAC without a memory"),
+            (
+                not achieved or not desired or achieved.shape != desired.shape,
+                f"an observation with an {ACHIEVED_GOAL} and a {DESIRED_GOAL} of one shape, and "
+                f"that of {task} has {', '.join(spec.obs)}",
+            ),
+            (not spec.computes_rewards, f"a compute_reward method, which {task} lacks"),
+            (repeat > 1, "env.action_repeat=1, since the frames within a step are not stored"),
+        ]:
+            if applies:
+                raise InputError(f"replay.hindsight needs {need}.")
 
     def check_transforms(self, task: str, spec: TaskSpec, needs: DataNeeds) -> None:
         if self.symmetry and needs.extras:

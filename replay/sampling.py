@@ -5,19 +5,24 @@ from typing import Any
 import numpy as np
 
 from planfleet.common.errors import InputError
-from planfleet.common.messages import STORED_VERSION, Bundle
+from planfleet.common.messages import HINDSIGHT_GOAL, IN_HINDSIGHT, STORED_VERSION, Bundle
 from planfleet.common.protocols import FIRST, FOLLOWED, STORED, DataNeeds
-from planfleet.common.specs import TaskSpec
+from planfleet.common.specs import ACHIEVED_GOAL, TaskSpec
 from planfleet.replay.storage import Storage
 from planfleet.replay.task_index import TaskIndex
 
 _MAX_ROUNDS = 1000
+_HINDSIGHT_STEPS = 256
+"""How far ahead a goal may be drawn. Each step of that is a read for each window."""
 
 
 class Sampler:
     """Draws windows of consecutive steps from a `Storage`."""
 
-    def __init__(self, needs: DataNeeds, spec: TaskSpec, seed: int, marks_stored: bool) -> None:
+    def __init__(
+        self, needs: DataNeeds, spec: TaskSpec, seed: int, marks_stored: bool, hindsight: float = 0
+    ) -> None:
+        self._hindsight = hindsight
         self._needs, self._frame_stack, self._marks_stored = needs, spec.frame_stack, marks_stored
         self._tasks = len(spec.tasks)
         self._indices: dict[Storage, TaskIndex] = {}
@@ -59,6 +64,10 @@ class Sampler:
             extras[FIRST] = storage.read("first", before[:, :1])
         if needs.rollouts:
             extras[FOLLOWED] = after[:, -1:] == np.roll(before[:, :1], -1, 2)
+        if self._hindsight:
+            later = self._draw_later(storage, after[:, :1])
+            extras[HINDSIGHT_GOAL] = storage.read(f"obs/{ACHIEVED_GOAL}", later)
+            extras[IN_HINDSIGHT] = self.rng.random(later.shape) < self._hindsight
         return Bundle(
             obs=storage.read_obs(positions),
             action=storage.read("action", after),
@@ -68,6 +77,14 @@ class Sampler:
             extras=extras,
             task_terminates=task_terminates,
         )
+
+    def _draw_later(self, storage: Storage, rows: np.ndarray) -> np.ndarray:
+        """For each of these rows, any one from itself to its episode's last."""
+        path, counts = [rows], np.ones_like(rows)
+        while len(path) < _HINDSIGHT_STEPS and (ahead := storage.read("ahead", path[-1])).any():
+            path.append(path[-1] + ahead)
+            counts += ahead > 0
+        return np.take_along_axis(np.stack(path), self.rng.integers(counts)[None], 0)[0]
 
     def _draw_starts(self, storage: Storage, count: int, recency: float) -> np.ndarray:
         """Positions [frame_stack, count]: rows that have a step ahead, each after its history."""

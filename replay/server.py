@@ -51,7 +51,7 @@ class ReplayServer:
         self._kept = Storage(kept_rows, row) if share else None
         self._windows, self._window_steps, self._share = needs.batch_size, needs.window_steps, share
         self._kept_windows = max(round(share * needs.batch_size), 1)
-        self._sampler = Sampler(needs, spec, seed, marks_stored=data_sets is not None)
+        self._sampler = Sampler(needs, spec, seed, data_sets is not None, config.hindsight)
         self._recency = config.recency
         self._open: dict[Stream, _OpenEpisode] = {}
         self._next_sequence: dict[Stream, int] = {}

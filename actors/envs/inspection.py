@@ -13,6 +13,7 @@ import numpy as np
 
 from planfleet.actors.envs import (
     faults,
+    goals,
     info_log,
     masks,
     process_state,
@@ -57,10 +58,13 @@ def inspect_task(task: Task) -> TaskSpec:
         with wrappers.layers_of(env) as layers:
             wrappers.warn_of_statistics(layers, task.name)
             spec = _Trial(layers, task).run()
+            computes = goals.find_method(layers, goals.REWARD) is not None
+            spec = spec.model_copy(update={"computes_rewards": computes})
         declared = _attribute(env, symmetries.ATTRIBUTE)
         if declared is None and not task.config.wrappers:
             declared = symmetries.BUILT_IN.get(task.name)
         spec = spec.model_copy(update={"symmetry": symmetries.read_symmetry(declared, spec)})
+        spec = spec.limited(task.config.max_action_change)
         if spec.masked and task.config.action_repeat > 1:
             raise InputError("env.action_repeat would repeat an action that its mask then forbids.")
     except InputError as error:

@@ -59,10 +59,11 @@ class PlaNetConfig(Algorithm):
     gpu_preset = "published"
     acting_keys = (
         *("horizon", "iterations", "candidates", "elites", "warm_start", "sample_states"),
-        *("explore_std", "choice_floor"),
+        *("explore_std", "choice_floor", "action_change_weight"),
     )
     fixed_keys = "belief_width", "state_width", "hidden_width", "convolutions", "bit_depth", "value"
     image_keys = ("convolutions", "bit_depth", "image_weight")
+    continuous_keys = ("action_change_weight",)
     discrete_keys = ("choice_floor",)
 
     belief_width: Annotated[int, Field(gt=0, multiple_of=8)] = 200
@@ -120,6 +121,8 @@ class PlaNetConfig(Algorithm):
     """Centre a plan's first candidates on the rest of the last plan, and not on zero."""
     sample_states: bool = True
     """A plan draws its states from the prior. `false` takes their means."""
+    action_change_weight: NonNegativeFloat = 0.0
+    """A plan's score loses this times the squared changes of its continuous actions, in [-1, 1]."""
     explore_std: NonNegativeFloat = 0.3
     """The standard deviation of the noise that is added to actions in training."""
     choice_floor: PositiveFloat = 0.1

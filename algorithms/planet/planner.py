@@ -8,6 +8,7 @@ from torch import Tensor
 from planfleet.algorithms import planning
 from planfleet.algorithms.planet.config import PlaNetConfig
 from planfleet.algorithms.planet.model import WorldModel, value_of
+from planfleet.algorithms.smoothing import Smoothing
 from planfleet.common.protocols import Tensors
 
 
@@ -20,6 +21,7 @@ class Start(NamedTuple):
     """The mask of the first step. Later steps may choose freely."""
     used: Tensor | None = None
     """With several tasks: 0 where an action is padding."""
+    smoothing: Smoothing | None = None
 
 
 def noise_shapes(config: PlaNetConfig, envs: int, actions: int) -> dict[str, tuple[int, ...]]:
@@ -73,7 +75,9 @@ def refine(
     if branches is not None:
         first = planning.discretize(branches, actions[:1], start.legal)
         actions = torch.cat([first, planning.discretize(branches, actions[1:], None)])
+    actions = actions if start.smoothing is None else start.smoothing.limit(actions)
     scores = score(model, start, actions, noise.get("states"), config, terminates)
+    scores = scores if start.smoothing is None else start.smoothing.charge(scores, actions)
     elites, _ = planning.choose_elites(actions, scores, config.elites)
     mean, variance = planning.fit(elites, 1 / config.elites)
     return mean, planning.with_floor(branches, (variance + 1e-6).sqrt(), config.choice_floor)

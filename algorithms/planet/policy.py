@@ -8,6 +8,7 @@ from planfleet.algorithms.acceleration.capture import captured_policy
 from planfleet.algorithms.planet import planner
 from planfleet.algorithms.planet.config import PlaNetConfig
 from planfleet.algorithms.planet.model import WorldModel, value_of
+from planfleet.algorithms.smoothing import Smoothness
 from planfleet.common.multitask import used_actions
 from planfleet.common.protocols import Compute, Decision, Inputs, Prediction, Tensors
 from planfleet.common.specs import TASK, TaskSpec
@@ -30,6 +31,7 @@ class PlaNetPolicy:
         self._dithered = {name: spec.obs[name] for name in config.reduced_images(spec)}
         used = used_actions(spec)
         self._used = None if used is None else to_tensor(used, compute.device).float()
+        self._smoothness = Smoothness(spec, config.action_change_weight, compute.device)
         self._terminates = False
         self._act = captured_policy(self._decide, compute)
 
@@ -124,7 +126,7 @@ class PlaNetPolicy:
         config, model = self._config, self.model
         legal = None if inputs.legal is None else inputs.legal[:, None]
         used = None if self._used is None else self._used[inputs.obs[TASK][:, -1:].long()]
-        start = planner.Start(h[:, None], s[:, None], legal, used)
+        start = planner.Start(h[:, None], s[:, None], legal, used, self._smoothness.after(inputs))
         if previous is None:
             mean = torch.zeros_like(noise["candidates"][0, :, :, :1])
         else:

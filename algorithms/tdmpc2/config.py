@@ -27,6 +27,7 @@ _PLANNER_KEYS = (
     *("candidates", "policy_candidates", "elites", "iterations"),
     *("temperature", "min_std", "max_std", "choice_floor", "survival"),
     *("disagreement_weight", "follow_policy", "deviation_weight"),
+    *("action_change_weight", "act_by_mean"),
 )
 
 
@@ -114,7 +115,7 @@ class TDMPC2Config(Hooks):
     data_keys = ("cloning_weight",)
     multitask_keys = ("embedding_width",)
     image_keys = ("convolutions", "image_shift")
-    continuous_keys = ("target_entropy",)
+    continuous_keys = ("target_entropy", "action_change_weight")
     discrete_keys = ("choice_entropy_weight", "choice_floor", "legality_weight")
 
     encoder_width: PositiveInt = 256
@@ -217,6 +218,10 @@ class TDMPC2Config(Hooks):
     """The share of an actor's environments that the policy network explores alone, rounded down.
     `auto`: 0.25 in planfleet's own presets, in a run of one task.
     """
+    action_change_weight: NonNegativeFloat = 0.0
+    """A plan's score loses this times the squared changes of its continuous actions, in [-1, 1]."""
+    act_by_mean: bool = False
+    """Act by the elites' mean, and not by one of them. `follow_policy` does so unless exploring."""
     candidates: PositiveInt = 512
     """Action sequences scored in each iteration."""
     policy_candidates: NonNegativeInt = 24

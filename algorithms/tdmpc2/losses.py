@@ -10,6 +10,7 @@ from torch.nn import functional
 from planfleet.algorithms.networks.branches import gumbel
 from planfleet.algorithms.networks.distributions import Gaussian
 from planfleet.algorithms.networks.layers import Ensemble
+from planfleet.algorithms.smoothing import limit_change
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash
 from planfleet.common.errors import InputError
@@ -38,6 +39,9 @@ def td_target(
     legal = None if batch.legal is None else batch.legal[-len(next_z) :]
     task_info = model.task_info(_first(batch))
     action = task_info.masked(model.sample_action(next_z, noise["action"][-len(next_z) :], legal))
+    if len(model.most_change):
+        before = batch.action[-len(next_z) :] if len(next_z) > 1 else _last_action(batch)
+        action = limit_change(action, before, None, model.most_change)
     value = model.two_values(next_z, action, {"heads": noise["heads"]}, target_q).amin(0)
     discount = task_info.discount * ~batch.terminated
     if len(value) == len(discount):
@@ -116,9 +120,10 @@ def policy_loss(
 ) -> tuple[Tensor, Tensor, Tensors]:
     """The policy objective, Eq. 4. Also returns the new scale of Q values, and the entropies.
 
-    `z` is z_0..z_H, or the first of them. With a target entropy, the loss also moves the scale of
+    `z` is z_0..z_H. With a target entropy, the loss also moves the scale of
     the entropy's weight towards it, as SAC moves its temperature.
     """
+    z, next_z = z[: config.policy_steps + 1], z[1]
     mean, log_std, logits = model.prior(z)
     task_info = model.task_info(_first(batch))
     mean, normal = (
@@ -157,6 +162,10 @@ def policy_loss(
         objective = objective - config.saturation_weight * mean.square().sum(-1)
     real = torch.cat([batch.mask[:1], batch.mask[: len(z) - 1]])
     loss = -(_step_weights(real, config.rho) * objective).sum()
+    if config.action_change_weight:  # As a plan pays, or it would have to leave the policy to.
+        change = task_info.masked(model.prior(next_z)[0]).tanh() - mean[0].tanh()
+        price = config.action_change_weight / q_scale.detach()
+        loss = loss + price * change.square().sum(-1).mean() / len(z)
     if config.cloning_weight and STORED in batch.extras:
         loss = loss + config.cloning_weight * cloning_loss(mean, log_probs, batch, config.rho)
     return loss, q_scale, {name: each[0].detach().mean() for name, each in entropies.items()}
@@ -217,6 +226,12 @@ def _first_steps(batch: Batch, steps: int) -> Batch:
 
 def _encoded(model: WorldModel, batch: Batch, rows: slice) -> Tensor:
     return model.encode({name: obs[rows] for name, obs in batch.obs.items()})
+
+
+def _last_action(batch: Batch) -> Tensor:
+    """[1, windows, actions]: that of each window's last real step."""
+    is_last = batch.mask & ~torch.cat([batch.mask[1:], torch.zeros_like(batch.mask[:1])])
+    return (is_last[..., None] * batch.action).sum(0, keepdim=True)
 
 
 def _first(batch: Batch) -> Tensors:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from planfleet.algorithms import planning
+from planfleet.algorithms.smoothing import Smoothing
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import WorldModel
 from planfleet.algorithms.tdmpc2.tasks import TaskInfo
@@ -131,17 +132,20 @@ def refine(
     config: TDMPC2Config,
     explore: bool,
     terminates: bool,
+    smoothing: Smoothing | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """One iteration. Returns the new mean and std, the elites, and their weights."""
     drawn = task_info.masked(
         planning.sample_actions(model.branches, mean, std, noise["candidates"])
     )
     raw_actions = torch.cat([proposed, drawn], 2)
+    raw_actions = raw_actions if smoothing is None else smoothing.limit(raw_actions)
     scores, candidates = score(model, z, legal, task_info, raw_actions, noise, config, terminates)
     scores = model.value_bins.scaled(scores)
     if nominal is not None:  # The model errs most where the policy never goes.
         weight = config.exploring_deviation_weight if explore else config.deviation_weight
         scores = scores - weight * (candidates - nominal).square().sum(-1).sum(0)
+    scores = scores if smoothing is None else smoothing.charge(scores, candidates)
     elites, best = planning.choose_elites(candidates, scores, config.elites)
     weights = (config.temperature * best).softmax(-1)
     mean, variance = planning.fit(elites, weights[..., None])

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from planfleet.algorithms import planning
 from planfleet.algorithms.acceleration.capture import captured_policy
+from planfleet.algorithms.smoothing import Smoothness
 from planfleet.algorithms.tdmpc2 import planner
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
@@ -24,6 +25,7 @@ class TDMPC2Policy:
         with torch.device(compute.device):
             self.model = WorldModel(config, spec).requires_grad_(False).eval()
         self.model.approximate(compute.precision)
+        self._smoothness = Smoothness(spec, config.action_change_weight, compute.device)
         self._terminates = False
         self._act = captured_policy(self._decide, compute)
 
@@ -80,15 +82,18 @@ class TDMPC2Policy:
         origin = planner.origin(model, nominal)
         mean = origin + planning.warm_start(previous, inputs.is_first)
         std = planning.with_floor(model.branches, torch.full_like(mean, config.max_std), 1.0)
+        smoothing = self._smoothness.after(inputs)
         names = noise.keys() & {"candidates", "last_action", "heads"}
         for index in range(config.iterations):
             drawn = {name: noise[name][index] for name in sorted(names)}
             mean, std, elites, weights = planner.refine(
                 *(model, z, legal, task_info, proposed, nominal),
                 *(mean, std, drawn, config, explore, terminates),
+                smoothing=smoothing,
             )
-        if explore or not config.follow_policy:
-            elite = planner.draw(elites[0], weights, noise["elite"])
+        if explore or not (config.follow_policy or config.act_by_mean):
+            by_mean = config.act_by_mean
+            elite = mean[0, :, 0] if by_mean else planner.draw(elites[0], weights, noise["elite"])
             moves = noise["explore"] if explore else torch.zeros_like(elite)
             raw_action = planning.sample_actions(model.branches, elite, std[0, :, 0], moves)
         else:  # The elites' noise cancels in their mean.

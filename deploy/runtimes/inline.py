@@ -19,6 +19,7 @@ from planfleet.deploy.runtimes.fleet import Event, LearnerState, RoleStatus
 from planfleet.deploy.runtimes.roles import EVALUATOR, LEARNER, REPLAY, RoleFailure, actor_name
 from planfleet.deploy.startup.run_plan import RunPlan
 from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.learner.learner import Learner
 
 _UPDATES_PER_TURN = 4
 
@@ -140,8 +141,9 @@ class InlineFleet:
         return self._take_events()
 
     def close(self) -> None:
-        for role in filter(None, [*self._actors.values(), self._evaluator]):
-            _close(role)
+        for role in [*self._actors.values(), self._evaluator, self._learner]:
+            if role is not None:
+                _close(role)
 
     def _take_events(self) -> list[Event]:
         events, self._events = self._events, []
@@ -223,7 +225,7 @@ class InlineFleet:
             raise
 
 
-def _close(role: Actor | AnyEvaluator) -> None:
+def _close(role: Actor | AnyEvaluator | Learner) -> None:
     with contextlib.suppress(Exception):  # The run's own outcome matters more.
         role.close()
 

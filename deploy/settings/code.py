@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from planfleet.actors import keywords
+from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.common import references
 from planfleet.common.errors import InputError
+from planfleet.common.protocols import Algorithm
 from planfleet.deploy.settings.schema import RunConfig
 
 _UNLABELLED = ("task", "algorithm")
@@ -17,6 +19,11 @@ def as_text(key: str, value: Any) -> tuple[Any, dict[str, Any]]:
     objects = dict[str, Any]()
 
     def named(thing: Any) -> Any:
+        for name, algorithm in ALGORITHMS.items():
+            if thing is algorithm:
+                return name
+        if isinstance(thing, Algorithm):
+            raise InputError(f"{key} takes the class {type(thing).__name__}, and not an instance.")
         if callable(thing):
             return references.name_of(thing, objects, "" if key in _UNLABELLED else key)
         if key.endswith("task") and hasattr(thing, "step"):
@@ -27,7 +34,7 @@ def as_text(key: str, value: Any) -> tuple[Any, dict[str, Any]]:
         return keywords.plain(thing)
 
     def wrapper(entry: Any) -> Any:
-        if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], Mapping):
+        if _is_call(entry):
             entry = {entry[0]: entry[1]}
         if not isinstance(entry, Mapping):
             return named(entry)
@@ -39,7 +46,15 @@ def as_text(key: str, value: Any) -> tuple[Any, dict[str, Any]]:
         return keywords.encoded(value, objects, key), objects
     if (read := readers.get(key)) is None:
         return keywords.plain(value), objects
-    return list(map(read, value)) if isinstance(value, list | tuple) else read(value), objects
+    is_several = isinstance(value, list | tuple) and not _is_call(value)
+    return list(map(read, value)) if is_several else read(value), objects
+
+
+def _is_call(value: Any) -> bool:
+    """`(Wrapper, {keywords})`, and not two wrappers of which the second has keywords."""
+    if not isinstance(value, tuple) or len(value) != 2 or not isinstance(value[1], Mapping):
+        return False
+    return all(isinstance(name, str) and name.isidentifier() for name in value[1])
 
 
 class Reference(NamedTuple):

@@ -1,6 +1,10 @@
 """Finds the class that `algorithm=` names, and refuses one that is no algorithm."""
 
+import difflib
+import dis
 import inspect
+import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +12,15 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from planfleet.algorithms.registry import ALGORITHMS
+from planfleet.algorithms.tdmpc2.hooks import Hooks
 from planfleet.common import references
 from planfleet.common.errors import InputError, nearest
 from planfleet.common.protocols import Algorithm, group_of
 from planfleet.common.references import Objects
 from planfleet.common.settings import fields_by_key
 from planfleet.deploy.settings.schema import RunConfig, all_fields
+
+_HOOKS = ("make_encoder", "make_heads", "extra_losses", "planner_cost")
 
 
 def find(name: Any, objects: Objects) -> type[Algorithm]:
@@ -31,16 +38,22 @@ def find(name: Any, objects: Objects) -> type[Algorithm]:
     return found
 
 
-def own_defaults(algorithm: type[Algorithm]) -> dict[str, Any]:
-    """The defaults that a subclass gives to inherited settings. They win over inherited presets."""
-    lineage = algorithm.__mro__
-    owner = next(kind for kind in lineage if "presets" in vars(kind))
-    return {
-        f"{group_of(algorithm)}.{name}": algorithm.model_fields[name].get_default()
-        for kind in lineage[: lineage.index(owner)]
-        for name in inspect.get_annotations(kind)
-        if name in getattr(owner, "model_fields", ())
-    }
+def preset_values(algorithm: type[Algorithm], preset: str) -> dict[str, Any]:
+    """A default that a subclass gives to a setting wins over what it inherits of a preset."""
+    values = dict(algorithm.presets[preset])
+    for kind in reversed(_own_classes(algorithm)):
+        parent = next(base for base in kind.__mro__[1:] if issubclass(base, Algorithm))
+        for name in inspect.get_annotations(kind).keys() & parent.model_fields.keys():
+            key, field = f"{group_of(algorithm)}.{name}", algorithm.model_fields[name]
+            if values.get(key) in (None, parent.presets.get(preset, {}).get(key)):
+                values[key] = field.get_default(call_default_factory=True)
+    return values
+
+
+def _own_classes(algorithm: type[Algorithm]) -> list[type]:
+    """Those of its lineage that planfleet does not come with, the last derived first."""
+    known = {base for own in ALGORITHMS.values() for base in own.__mro__}
+    return [kind for kind in algorithm.__mro__ if kind not in known]
 
 
 def _problem(found: Any) -> str | None:
@@ -67,4 +80,27 @@ def _problem(found: Any) -> str | None:
     for attribute in ("acting_keys", "fixed_keys"):
         for key in sorted({*getattr(found, attribute)} - fields.keys()):
             return f"its {attribute} must be a tuple of its settings' names, and {key!r} is none"
+    return _idle_hook(found)
+
+
+def _idle_hook(algorithm: type[Algorithm]) -> str | None:
+    """A method that is meant as one of TD-MPC2's hooks, and would silently do nothing."""
+    members = {n: m for kind in reversed(_own_classes(algorithm)) for n, m in vars(kind).items()}
+    own = {name: member for name, member in members.items() if inspect.isfunction(member)}
+    if own.keys() & {"make_policy", "make_updater"}:
+        return None  # It may call them itself.
+    for name, function in own.items():
+        near = difflib.get_close_matches(name, set(_HOOKS) - own.keys(), 1, 0.85)
+        if (near or name in _HOOKS) and not issubclass(algorithm, Hooks):
+            return f"its {name} is never called: only TDMPC2 has such methods"
+        if near and name not in _HOOKS:
+            return f"its {name} is never called. The method to override is {near[0]}"
+        if name in _HOOKS and _returns_nothing(function):
+            return f"its {name} has no return statement"
     return None
+
+
+def _returns_nothing(function: Callable[..., Any]) -> bool:
+    steps = itertools.pairwise(dis.get_instructions(function))
+    values = [b if b.opname == "RETURN_CONST" else a for a, b in steps if "RETURN" in b.opname]
+    return bool(values) and all("CONST" in step.opname and step.argval is None for step in values)

@@ -18,7 +18,7 @@ from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings import limits, plug_ins
 from planfleet.deploy.settings.schema import RunConfig, all_fields, run_config_type
-from planfleet.deploy.settings.sources import Setting, with_algorithm
+from planfleet.deploy.settings.sources import Setting, objects_of, with_algorithm
 from planfleet.replay.config import default_capacity
 
 _RENDERED_FRAMES = 3
@@ -43,7 +43,7 @@ def resolve(
     gpu = gpu and learner.get("learner.device") != "cpu" and learner.get("learner.gpus") != 0
     preset = _choice(given.get("preset"), algorithm.presets)
     preset = preset or (algorithm.gpu_preset if gpu else algorithm.cpu_preset)
-    preset_values = {**algorithm.presets[preset], **plug_ins.own_defaults(algorithm)}
+    preset_values = plug_ins.preset_values(algorithm, preset)
     defaults = {"preset": preset, **preset_values}
     if tasks := given_tasks(settings):
         if "env.action_repeat" not in given:
@@ -70,14 +70,16 @@ def resolve(
         config = _validate(config_type, derived | defaults, given)
         config.method.check_task(spec.among[0] if spec.among else spec)
     _check_effects(config, given, spec)
-    config._objects = {name: own for one in settings for name, own in one.objects.items()}
+    config._objects = objects_of(settings)
     return config
 
 
 def resolve_run(stored: Sequence[Setting]) -> RunConfig:
     """A run's own settings without its algorithm's, for which no code is imported."""
     own = [one for one in stored if one.key.partition(".")[0] in RunConfig.model_fields]
-    return _validate(RunConfig, {}, _merge(own))
+    config = _validate(RunConfig, {}, _merge(own))
+    config._objects = objects_of(own)
+    return config
 
 
 def implied(method: Algorithm, changes: Iterable[Setting]) -> list[Setting]:

@@ -99,6 +99,10 @@ def with_algorithm(settings: Sequence[Setting]) -> tuple[type[Algorithm], list[S
     return algorithm, read
 
 
+def objects_of(settings: Sequence[Setting]) -> dict[str, Any]:
+    return {name: own for setting in settings for name, own in setting.objects.items()}
+
+
 def stored_group(stored: Sequence[Setting]) -> str | None:
     """The name that a run's or a policy's algorithm has its settings under. It imports nothing."""
     groups = (setting.key.partition(".")[0] for setting in stored)

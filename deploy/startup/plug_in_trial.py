@@ -27,6 +27,8 @@ from planfleet.common.protocols import (
     Policy,
     Updater,
 )
+from planfleet.common.references import brief
+from planfleet.common.reports import log
 from planfleet.common.seeds import seed_generators
 from planfleet.common.specs import MASK, TaskSpec
 from planfleet.deploy.settings.schema import RunConfig
@@ -34,7 +36,7 @@ from planfleet.learner.learner import Learner
 
 _ENVS = 3
 _OF_DATA = (AssertionError, ArithmeticError)
-"""These may come of the data, which is no true episode. They are left to the run."""
+"""These may come of the data, which is no true episode. They only earn a warning."""
 
 
 @process_state.restored()
@@ -45,9 +47,12 @@ def try_out(config: RunConfig, spec: TaskSpec) -> None:
         learner = Learner(method, spec, 0, Compute())
         _check_methods(learner.updater, Updater)
         first = learner.weights()
-    with _doing(config, "an update"), contextlib.suppress(*_OF_DATA):
+    with _doing(config, "an update"):
         learner.receive(_bundle(spec, method.data_needs(spec), bool(config.data.path), rng))
-        learner.update()
+        try:
+            learner.update()
+        except _OF_DATA as error:
+            log.warning("On made-up data, algorithm=%s raised %s.", config.algorithm, brief(error))
         learner.report()
     with _doing(config, "saving and restoring its state"), contextlib.suppress(RunError):
         Learner(method, spec, 0, Compute()).restore(1, learner.state())

@@ -97,6 +97,7 @@ def _try_plug_in(config: RunConfig, spec: TaskSpec, on_gpu: bool) -> None:
 def _check_replay(config: RunConfig, spec: TaskSpec, loader: DataSetLoader | None) -> None:
     needs = config.method.data_needs(spec)
     config.replay.check_transforms(config.task_label, spec, needs)
+    config.replay.check_hindsight(config.task_label, spec, needs, config.env.action_repeat)
     if needs.rollouts is None or config.data.offline:
         return
     if config.data.path and not config.data.share:

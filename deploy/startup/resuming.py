@@ -10,7 +10,7 @@ from typing import Any
 
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Compute, group_of
-from planfleet.common.references import is_in_memory
+from planfleet.common.references import is_code, is_in_memory
 from planfleet.common.reports import log
 from planfleet.common.settings import DERIVED
 from planfleet.deploy.settings.data import DataConfig
@@ -18,6 +18,7 @@ from planfleet.deploy.settings.dialect import to_text
 from planfleet.deploy.settings.resolve import implied, resolve, resolve_run
 from planfleet.deploy.settings.schema import RunConfig, all_fields
 from planfleet.deploy.settings.sources import TYPED_AGAIN, Setting, stored_group, with_algorithm
+from planfleet.deploy.startup import trained
 from planfleet.deploy.store import policy_file, run_folder
 from planfleet.deploy.store.checkpoint import FOLDER, Checkpoint
 from planfleet.deploy.store.files import Damaged, writing_to
@@ -27,6 +28,7 @@ from planfleet.deploy.store.recovery import latest_checkpoint
 def settings_for(folder: Path, given: Sequence[Setting]) -> list[Setting]:
     """What was derived when the run began stays as it is, also where `auto` is given again."""
     stored = _with_code_given_again(run_folder.read_settings(folder), given)
+    given = trained.in_stored_places(stored, given)
     fixed = (before := resolve(stored)).fixed_values()
     if not fixed["task"]:
         raise InputError(f"{folder / run_folder.CONFIG} is damaged: it names no task.")
@@ -52,7 +54,7 @@ def _with_code_given_again(stored: list[Setting], given: Sequence[Setting]) -> l
     named = [setting for setting in given if setting.key == "algorithm"][-1:]
     if not named or not is_in_memory(name := resolve_run(stored).algorithm):
         return stored
-    if group_of(with_algorithm(named)[0]) != stored_group(stored):
+    if group_of(with_algorithm(named)[0]) != stored_group(stored) or not is_code(named[0].value):
         raise InputError(f"The run was trained with algorithm={name}, not {named[0].value}.")
     return [*stored, replace(named[0], origin=TYPED_AGAIN)]
 

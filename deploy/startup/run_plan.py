@@ -35,6 +35,7 @@ _ACTOR = partial(construct, "planfleet.actors.actor:Actor")
 _EVALUATOR = partial(construct, "planfleet.actors.evaluator:Evaluator")
 _TASK_BY_TASK = partial(construct, "planfleet.actors.evaluator:TaskByTask")
 _LEARNER = partial(construct, "planfleet.learner.learner:Learner")
+_HINDSIGHT = partial(construct, "planfleet.actors.envs.goals:Hindsight")
 _CHAIN = partial(construct, "planfleet.algorithms.transforms.chain:Chain")
 
 
@@ -114,7 +115,8 @@ class RunPlan:
         if replay.symmetry or replay.augment:
             transform = partial(_CHAIN, self.spec, replay.symmetry, replay.augment)
         seed = derive_seed(config.seed, Use.LEARNER)
-        options = {"start": self.start, "transform": transform}
+        relabel = partial(_HINDSIGHT, self.task, self.spec) if replay.hindsight else None
+        options = {"start": self.start, "transform": transform, "relabel": relabel}
         return partial(
             _LEARNER, config.method, self.spec, seed, is_own_task=is_code(self.task.name), **options
         )

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from planfleet.common import multitask
 from planfleet.common.errors import InputError, Mismatch
 from planfleet.common.protocols import Compute, group_of
-from planfleet.common.references import is_in_memory
+from planfleet.common.references import find, is_code, is_in_memory, look_in
 from planfleet.common.reports import log
 from planfleet.deploy.settings import code
 from planfleet.deploy.settings.dialect import to_text
 from planfleet.deploy.settings.resolve import given_tasks, implied, resolve, resolve_run
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.settings.sources import Setting, stored_group, with_algorithm
+from planfleet.deploy.settings.sources import Setting, objects_of, stored_group, with_algorithm
 from planfleet.deploy.store import policy_file, run_folder
 from planfleet.deploy.store.policy_file import StoredPolicy
 
@@ -57,6 +57,7 @@ def completed(
     """The overrides, after those that they imply. Only `keys` and the way of acting may change."""
     config = resolve(stored.settings)
     overrides = with_algorithm([*stored.settings, *overrides])[1][len(stored.settings) :]
+    overrides = in_stored_places(stored.settings, overrides)
     allowed = [*keys, "algorithm", *(f"{config.group}.{key}" for key in config.method.acting_keys)]
     for setting in overrides:
         if setting.key not in allowed:
@@ -72,14 +73,34 @@ def for_acting(
 ) -> tuple[StoredPolicy, RunConfig]:
     """For a command that builds no environment."""
     stored, overrides = narrowed(read(path, overrides, which), overrides, command)
-    settings = [*stored.settings, *completed(stored, overrides, command)]
-    return stored, resolve(settings, spec=stored.spec)
+    settings = [*stored.settings, *completed(stored, overrides, command, ["env.max_action_change"])]
+    config = resolve(settings, spec=stored.spec)
+    spec = stored.spec.limited(config.env.max_action_change)
+    return stored._replace(settings=settings, spec=spec), config
+
+
+def in_stored_places(stored: Sequence[Setting], given: Sequence[Setting]) -> list[Setting]:
+    """Several tasks keep their names. One that was only in memory is known by its place."""
+    before, now = given_tasks(stored), given_tasks(given)
+    moved = [(old, new) for old, new in zip(before, now, strict=False) if old != new]
+    if len(before) != len(now) or len(now) < 2 or not moved:
+        return list(given)
+    if any(not is_in_memory(old) or new in before or not is_code(new) for old, new in moved):
+        return list(given)
+    look_in(Path.cwd())
+    objects = objects_of(given)
+    objects |= {old: find("task", new, objects) for old, new in moved}
+    return [*(own for own in given if own.key != "task"), Setting("task", before, objects=objects)]
 
 
 def chosen_tasks(own: Sequence[str], overrides: Sequence[Setting]) -> list[str]:
     """Those of a run's tasks that the overrides name, or else all."""
     names = given_tasks(overrides)
+    if len(own) == len(names) == 1 and is_in_memory(own[0]):
+        return list(own)
     for name in names:
+        if len(names) < len(own) and f"{name[:-1]} #2>" in own and name in objects_of(overrides):
+            raise InputError(f"That task could be any of several. Name one: {', '.join(own)}.")
         if name not in own:
             raise InputError(f"task={name} is not among those trained on: {', '.join(own)}.")
     return names or list(own)
@@ -99,7 +120,9 @@ def narrowed(
     """The policy as one of the task that the overrides name, and the other overrides."""
     name = chosen_task(resolve(stored.settings).tasks, overrides, command)
     if stored.spec.tasks:
-        settings = [*stored.settings, Setting("task", name, command)]
+        trusted = all(own.trusted for own in stored.settings) or bool(given_tasks(overrides))
+        objects = objects_of(overrides)
+        settings = [*stored.settings, Setting("task", name, command, objects, trusted)]
         stored = stored._replace(settings=settings, spec=multitask.alone(stored.spec, name))
     return stored, [setting for setting in overrides if setting.key != "task"]
 

@@ -17,6 +17,10 @@ def write(folder: os.PathLike[str], attributes: Mapping[str, Any]) -> None:
     write_atomically(Path(folder, NAME), text.encode())
 
 
+def forget(folder: os.PathLike[str]) -> None:
+    Path(folder, NAME).unlink(missing_ok=True)
+
+
 def read(folder: os.PathLike[str]) -> dict[str, Any]:
     path = Path(folder, NAME)
     try:

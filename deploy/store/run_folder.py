@@ -13,7 +13,7 @@ from planfleet.common.errors import InputError
 from planfleet.deploy.settings.render import render
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting, as_trained, from_file
-from planfleet.deploy.store import checkpoint, lock, metrics, policy_file
+from planfleet.deploy.store import checkpoint, curriculum, lock, metrics, policy_file
 from planfleet.deploy.store.files import Damaged, read_stamped, stamp, user_path, write_atomically
 
 CONFIG = "config.yaml"
@@ -21,7 +21,10 @@ SUMMARY = "summary.json"
 VERSION = 1
 """The version of the folder's layout, `config.yaml`, `metrics.jsonl` and the summary."""
 
-_OWN_NAMES = (CONFIG, SUMMARY, metrics.NAME, policy_file.NAME, policy_file.BEST, checkpoint.FOLDER)
+_OWN_NAMES = (
+    *(CONFIG, SUMMARY, metrics.NAME, policy_file.NAME, policy_file.BEST),
+    *(checkpoint.FOLDER, curriculum.NAME),
+)
 
 
 def location(run_dir: str | None) -> Path:

@@ -5,18 +5,22 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from planfleet.actors.config import EvalConfig
 from planfleet.deploy.store.policy_file import Score
 
 SUBJECTS = ("values", "planner", "last_policy")
 _FAR_SHARE, _FAR_ERRORS = 0.2, 3.0
 """A return is far below another by this share of the larger, and by so many standard errors."""
+_FAR_TIMES = 1.5
+"""Above 1, since an untrained Q of 0 exceeds a negative return by all of its size."""
 
 
 class Findings:
     """Follows the evaluations' scalars, which a resumed run reads back from its metrics."""
 
-    def __init__(self, episodes: int) -> None:
-        self._episodes = episodes
+    def __init__(self, config: EvalConfig) -> None:
+        self._episodes = config.episodes
+        self._is_same_task = not config.task and not config.kwargs
         self._last: Score | None = None
         self._compared: tuple[Score, float] | None = None
         self._values: deque[tuple[float, float]] = deque(maxlen=2)
@@ -41,7 +45,7 @@ class Findings:
         notes, last = dict[str, str](), self._last
         if last is None:
             return notes
-        if self._overestimates:
+        if self._is_same_task and self._overestimates:
             notes["values"] = (
                 "The values are far above the returns: Q promises {:.3g} where the episodes earn "
                 "{:.3g}, both discounted. Try a lower updates_per_step or learning rate."
@@ -65,7 +69,7 @@ class Findings:
     def _overestimates(self) -> bool:
         """Returns near zero give no scale of their own, so the run's largest does."""
         excess = min((value - earned for value, earned in self._values), default=0.0)
-        return excess > self._largest_earned > 0
+        return excess > _FAR_TIMES * self._largest_earned > 0
 
 
 def _is_far_below(low: Score, high: Score) -> bool:

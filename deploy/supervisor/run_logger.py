@@ -157,7 +157,7 @@ class RunLogger:
         self._logged_steps = self.clock
         self._metrics = MetricsWriter(self._folder, self.clock)
         self._metrics.write_text(self.clock, "settings", render(self._config))
-        self.findings = Findings(self._config.eval.episodes)
+        self.findings = Findings(self._config.eval)
         self._eval_return = self._eval_success = self.eval_steps = None
         seconds = 0.0
         for row in read_rows(self._folder):

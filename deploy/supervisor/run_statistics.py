@@ -56,7 +56,7 @@ class RunStatistics:
         self._recent_lags: list[int] = []
         self._rollout_lags: list[int] = []
         self._weighted: dict[str, list[tuple[float, int]]] = defaultdict(list)
-        self._env_log, self._env_names = totals.Totals(), set[str]()
+        self._of_actors, self._env_names = totals.Totals(), set[str]()
         self._marks: deque[_Totals] = deque()
 
     @property
@@ -90,7 +90,9 @@ class RunStatistics:
             for name, entry in report.log.items():
                 if has_room(self._env_names, name):
                     self._env_names.add(name)
-                    totals.add(self._env_log, name, *entry)
+                    totals.add(self._of_actors, f"env/{name}", *entry)
+            for name, entry in report.diagnostics.items():
+                totals.add(self._of_actors, f"actors/{name}", *entry)
             if report.version is not None:
                 self.lags[report.actor] = max(self.updates - report.version, 0)
                 self._recent_lags.append(self.lags[report.actor])
@@ -118,8 +120,8 @@ class RunStatistics:
             scalars["actors/policy_lag"] = fmean(self._recent_lags)
         if self._rollout_lags:
             scalars["replay/rollout_lag"] = max(self._rollout_lags)
-        scalars |= totals.means(self._env_log, "env/")
-        self._env_log.clear()
+        scalars |= totals.means(self._of_actors)
+        self._of_actors.clear()
         self._rollout_lags.clear()
         self._weighted.clear()
         self._recent_lags.clear()

@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from planfleet.agent import Agent, load
     from planfleet.api import Run, read_episodes, resume, train
     from planfleet.deploy.supervisor.callbacks import Event
+    from planfleet.exported import ExportedPolicy
 
 __all__ = [
     "Agent",
     "Event",
+    "ExportedPolicy",
     "InputError",
     "Run",
     "RunError",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Agent", "load"], "agent"),
     **dict.fromkeys(["Run", "read_episodes", "resume", "train"], "api"),
+    "ExportedPolicy": "exported",
     "Event": "deploy.supervisor.callbacks",
 }
 

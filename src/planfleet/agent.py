@@ -10,6 +10,7 @@ import torch
 
 from planfleet.actors import sequences
 from planfleet.actors.controller import Controller, Moment
+from planfleet.actors.envs import as_trained, process_state
 from planfleet.actors.envs.masks import find_mask, read_mask, read_moment
 from planfleet.common import nests
 from planfleet.common.arrays import Arrays
@@ -18,15 +19,18 @@ from planfleet.common.latency import Latency
 from planfleet.common.nests import row
 from planfleet.common.protocols import Compute, Prediction
 from planfleet.common.specs import MASK, TaskSpec
-from planfleet.deploy.settings.sources import from_mapping
+from planfleet.deploy.settings.resolve import resolve_run
+from planfleet.deploy.settings.sources import Setting, from_mapping
 from planfleet.deploy.startup import trained
+from planfleet.deploy.startup.task_specs import find_task
 from planfleet.deploy.store.files import user_path
 
 
 class Agent:
     """Acts in one environment or a batch, without exploration. `planfleet.load` makes one."""
 
-    def __init__(self, controller: Controller, spec: TaskSpec) -> None:
+    def __init__(self, controller: Controller, spec: TaskSpec, settings: list[Setting]) -> None:
+        self._settings = settings
         self._controller, self._spec, self._latency = controller, spec, Latency()
         self._is_first: np.ndarray | None = None
         """None after a reset of all, when the next batch may have any size."""
@@ -100,6 +104,25 @@ class Agent:
             (own.transpose(0, 1) if is_batch else own[:, 0]) if torch.is_tensor(own) else own
             for own in found
         )
+
+    def make_env(self, **settings: Any) -> Any:
+        """Returns a Gymnasium environment like those that the policy was trained on.
+
+        It has their keywords, wrappers, pictures and time limit, and it repeats each action itself.
+        `settings` may change `task` and `env`. Code that only a policy file names, or that was
+        only in memory, must be given there.
+        """
+        given = from_mapping(settings)
+        for setting in given:
+            if setting.key.partition(".")[0] not in ("task", "env"):
+                raise InputError(
+                    f"{setting.key} has no effect on make_env, which takes task and env."
+                )
+        trained.refuse_several_tasks(given)
+        own = [s for s in self._settings if not s.key.startswith("eval.")] + given
+        trained.check_trusted(own)
+        with process_state.restored():
+            return as_trained.build(find_task(resolve_run(own)))
 
     def latency(self) -> dict[str, float]:
         """Returns `median_ms` and `p99_ms` of the latest `calls` of `act`, up to 10,000."""
@@ -189,4 +212,4 @@ def load(
     stored, config = trained.for_acting(user_path(path), from_mapping(settings), "load", policy)
     controller = trained.controller(stored, config, Compute.at_once(device))
     controller.seed(int(seed))
-    return Agent(controller, stored.spec.unprivileged())
+    return Agent(controller, stored.spec.unprivileged(), stored.settings)

@@ -196,7 +196,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
         export(Path("unread"), FILE)
 
 
-def test_the_example_plays_a_runs_file_without_torch_or_planfleet():
+def test_the_example_plays_a_runs_file_without_torch_or_ray():
     quick = {"runtime": "inline", "preset": "tiny", "steps": 8, "eval": {"episodes": 0}}
     run = planfleet.train(task="cup-catch", env={"max_steps": 20}, **quick)
     done = command("export", run.dir, FILE, "tdmpc2.plan=false")
@@ -205,7 +205,7 @@ def test_the_example_plays_a_runs_file_without_torch_or_planfleet():
     assert (about["version"], about["action_repeat"], about["control_seconds"]) == (1, 2, 0.04)
 
     code = (
-        "import runpy, sys; sys.modules.update(torch=None, planfleet=None, gymnasium=None);"
+        "import runpy, sys; sys.modules.update(torch=None, ray=None, gymnasium=None);"
         f"runpy.run_path({str(ROOT / 'examples/control_loop.py')!r}, run_name='__main__')"
     )
     played = subprocess.check_output([sys.executable, "-c", code, FILE, "--episodes", "2"])

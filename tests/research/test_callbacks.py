@@ -1,6 +1,7 @@
 """Callbacks that watch a run, stop it, and change its environments."""
 
 import json
+import shutil
 import threading
 from pathlib import Path
 
@@ -106,6 +107,17 @@ def test_an_attribute_set_after_the_last_checkpoint_holds_too(capsys):
     planfleet.resume(RUN, steps=96)
     assert set(levels()[count:]) == {5}
     assert "only in memory, and is not called" in capsys.readouterr().err
+
+
+def test_a_run_that_starts_over_starts_its_curriculum_over():
+    quick(callbacks=[lambda event: event.set_env(level=5.0)])
+    for name in ("summary.json", "policy.safetensors"):
+        (RUN / name).unlink()
+    shutil.rmtree(RUN / "checkpoints")
+    (RUN / "checkpoints").mkdir()
+    planfleet.resume(RUN)
+    planfleet.resume(RUN, steps=96)
+    assert set(levels()) == {1}
 
 
 def test_a_replaced_actor_gets_the_attributes():

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import planfleet
 from planfleet import InputError, methods
+from planfleet.actors.config import EvalConfig
 from planfleet.commands.evaluate import evaluate
 from planfleet.commands.status import describe
 from planfleet.deploy.store.policy_file import Score
@@ -98,14 +99,15 @@ def test_sound_data_gets_no_note(task):
 
 
 def test_noise_and_a_passing_overestimate_get_no_note():
-    findings = Findings(episodes=10)
-    for value, earned in [(0, -300), (400, -20), (30, -2)]:
+    findings = Findings(EvalConfig())
+    for value, earned in [(0.1, -300), (600, -20), (30, -2)]:
         scalars = {
             "eval/value": value,
             "eval/discounted_return": earned,
             "eval/policy_return": -120,
         }
         findings.add(scalars | {"eval/return": -190, "eval/return_std": 90}, 0)
+        assert "values" not in findings.notes(None)
     assert findings.notes(best=Score(-110, 25, 0)) == {}
     findings.add({"eval/return": -42, "eval/return_std": 20}, 0)
     assert [*findings.notes(best=Score(-5, 1, 0))] == ["last_policy"]

@@ -10,11 +10,13 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import planfleet
 from planfleet import InputError
 from planfleet.commands.evaluate import evaluate
+from planfleet.commands.plot.curves import curves_of, find_runs
 from planfleet.deploy.settings.sources import from_command_line
 from tests.research.envs import QUICK, Affine, Levels, computed, doubled, seven
 
@@ -51,7 +53,7 @@ def test_a_closure_with_objects_and_wrappers_trains_and_resumes_when_given_again
 
 
 def test_what_can_be_imported_is_stored_by_name_and_resumes_by_itself():
-    run = train(task=computed, env={"kwargs": {"source": seven}, "wrappers": {Affine: {"plus": 1}}})
+    run = train(task=computed, env={"kwargs": {"source": seven}, "wrappers": (Affine, {"plus": 1})})
     assert f"task: '{OWN}:computed'" in (run.dir / "config.yaml").read_text()
     assert planfleet.resume(run.dir, steps=32).summary["eval_return"] == returns(run.dir) == 32
 
@@ -65,10 +67,41 @@ def test_a_task_that_was_in_memory_may_come_back_by_a_name():
     assert planfleet.resume(run.dir, steps=48).summary["eval_return"] == 8
 
 
-def test_several_lambdas_are_several_tasks():
-    run = train(task=[lambda: Levels(1.0), lambda: Levels(2.0)])
-    episodes = planfleet.read_episodes(run.dir)
-    assert {(e["task"], e["reward"][0]) for e in episodes} == {("<lambda>", 1), ("<lambda 2>", 2)}
+def test_several_tasks_in_memory_are_known_by_what_they_hold_or_else_by_their_places():
+    tasks = [partial(Levels, 1.0), partial(Levels, 2.0)]
+    run = train(task=tasks)
+    names = {e["reward"][0]: e["task"] for e in planfleet.read_episodes(run.dir)}
+    for level, task in zip((1, 2), tasks, strict=True):
+        agent = planfleet.load(run.dir, task=task)
+        assert (agent._spec.among[1], agent.make_env().level) == (names[level], level)
+    with pytest.raises(InputError, match="task cannot change"):
+        planfleet.resume(run.dir, steps=32, task=tasks[::-1])
+    assert planfleet.resume(run.dir, steps=32, task=[Levels, doubled]).summary["eval_return"] == 6
+    assert returns(run.dir, f"task={OWN}:Levels,{OWN}:doubled") == 6
+
+
+def test_tasks_that_look_alike_must_be_loaded_by_name():
+    tasks = [lambda: Levels() for _ in range(2)]
+    with pytest.raises(InputError, match=r"any of several.* #2>"):
+        planfleet.load(train(task=tasks).dir, task=tasks[1])
+
+
+def test_a_plot_joins_the_seeds_of_a_sweep_in_memory_but_not_its_values():
+    for level, seed in np.ndindex(2, 2):
+        train(task=lambda own=level: Levels(own), seed=seed, steps=4)
+        given = {"env.kwargs.source": partial(float, level)}
+        train(task=computed, seed=seed, steps=4, **given)
+    curves = curves_of(find_runs([Path("runs")]), "steps", "eval/return")
+    assert [len(curve.y) for curve in curves] == [2] * 4
+
+
+def test_an_object_that_is_missing_can_be_given_as_its_error_says():
+    run = train(
+        task=computed, eval={"kwargs": {"source": lambda: 2}}, env={"kwargs": {"source": seven}}
+    )
+    with pytest.raises(InputError, match=r'eval.kwargs.source= again.*{"!object": \[module:Name'):
+        returns(run.dir)
+    assert returns(run.dir, f'eval.kwargs.source={{"!object": [{OWN}:seven]}}') == 28
 
 
 def test_keywords_keep_their_types_and_a_named_tuple_resumes_as_a_plain_one():
@@ -138,3 +171,15 @@ def test_what_is_wrong_is_named_before_ray_starts(settings, message, monkeypatch
     with pytest.raises(InputError, match=message):
         train(**{"task": Levels, "runtime": "ray"} | settings)
     assert not list(Path().iterdir())
+
+
+def test_an_agent_builds_its_environment_and_from_a_file_only_when_told_its_code():
+    env = {"wrappers": {Affine: {"plus": 1}}, "action_repeat": 2, "max_steps": 2}
+    folder = train(task=Levels, env=env | {"kwargs": {"lengths": [50]}}).dir
+    own = planfleet.load(folder).make_env(env={"kwargs": {"level": 2}})
+    own.reset()
+    assert [own.step(np.zeros(1))[1:4] for _ in range(2)] == [(6, False, False), (6, False, True)]
+    agent = planfleet.load(folder / "policy.safetensors")
+    with pytest.raises(InputError, match="a file alone may not run"):
+        agent.make_env(task=Levels)
+    assert agent.make_env(task=Levels, env={"wrappers": []}).unwrapped.length == 50

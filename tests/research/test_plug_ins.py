@@ -52,9 +52,12 @@ def weights(run):
 def test_a_subclass_keeps_the_presets_and_its_own_default_wins_over_them():
     class Slow(Careful):
         lr: float = 1e-5
+        presets: ClassVar = {**Careful.presets, "fast": {"tdmpc2.lr": 0.1}}
 
     method = resolve(from_mapping({"algorithm": Slow, "tdmpc2": {"waves": 4}})).method
     assert (method.hidden_width, method.lr, method.waves) == (96, 1e-5, 4)
+    assert resolve(from_mapping({"algorithm": Slow, "preset": "fast"})).method.lr == 0.1
+    assert resolve(from_mapping({"algorithm": methods.SAC})).algorithm == "sac"
     with pytest.raises(InputError, match=r"Unknown setting tdmpc2.wavs. Did you mean tdmpc2.waves"):
         resolve(from_mapping({"algorithm": Slow, "tdmpc2.wavs": 4}))
     with pytest.raises(InputError, match=r"Unknown setting tdmpc2\.waves"):
@@ -87,8 +90,8 @@ def test_a_class_from_memory_is_used_by_every_role_and_must_be_given_again(runti
     for call in (planfleet.load, planfleet.resume):
         with pytest.raises(InputError, match="Give algorithm= again"):
             call(run.dir)
-    with pytest.raises(InputError, match="trained with algorithm=<Low>, not sac"):
-        planfleet.resume(run.dir, algorithm="sac")
+    with pytest.raises(InputError, match="trained with algorithm=<Low>, not tdmpc2"):
+        planfleet.resume(run.dir, algorithm="tdmpc2")
     assert planfleet.resume(run.dir, algorithm=Low, steps=128).summary["steps"] == 128
     assert planfleet.load(run.dir, algorithm=Low).act([0.0])[0] < 2
 
@@ -214,6 +217,10 @@ def subclass(base=methods.TDMPC2, name="Own", **members):
         ("nowhere:Mine", "algorithm=nowhere:Mine: cannot import nowhere"),
         ("examples.td3:TD4", "has no 'TD4'. Did you mean TD3"),
         ("examples.td3:TD3Policy", "must be a subclass of planfleet.methods.Algorithm"),
+        (TD3(), "takes the class TD3"),
+        (subclass(extra_loss=lambda *_: {}), "The method to override is extra_losses"),
+        (subclass(methods.SAC, extra_losses=lambda *_: {}), "only TDMPC2 has"),
+        (subclass(planner_cost=lambda *_: None), "planner_cost has no return"),
         (Bare, "it lacks make_policy, make_updater"),
         (Mute, "its Half lacks weights, load_weights, state, load_state"),
         (Wide, r"its action has shape \(3,\)"),

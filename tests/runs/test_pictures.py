@@ -20,6 +20,22 @@ from tests.runs import commands
 from tests.runs.test_any_space import train
 
 
+def test_a_loaded_pixel_policy_builds_an_environment_with_the_pictures_that_it_saw():
+    env = {"obs": "pixels", "image_size": 32, "action_repeat": 5, "max_steps": 3}
+    quick = {"runtime": "inline", "preset": "tiny", "steps": 4, "eval.episodes": 0}
+    agent = planfleet.load(planfleet.train(task="cartpole-swingup", env=env, **quick).dir)
+    (spec, envs), own = started("cartpole-swingup", seeds=[1], **env), agent.make_env()
+    obs, _ = own.reset(seed=1)
+    assert own.action_space.contains(agent.act(obs))
+    for _ in range(3):
+        outcome, (obs, reward, _, truncated, _) = step(spec, envs, 1.0), own.step(np.ones(1))
+        np.testing.assert_array_equal(obs, outcome.obs["state"][0])
+        assert (reward, truncated) == (pytest.approx(outcome.reward[0]), outcome.truncated[0])
+    assert truncated
+    own.close()
+    envs.close()
+
+
 def videos(folder):
     reader = EventAccumulator(str(folder)).Reload()
     found = reader.Images("eval/video") if reader.Tags()["images"] else []

@@ -1,6 +1,7 @@
 """A cluster has no shared file system: code must be sent to it, and results must outlast it."""
 
 import importlib.util
+import inspect
 import os
 import pickle
 import sys
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 from ray import cloudpickle
 
-from planfleet.common import references
+from planfleet.common import fingerprints, references
 from planfleet.common.errors import FAULTS, InputError
 from planfleet.deploy.runtimes.on_ray.code_archive import CodeArchive
 from planfleet.deploy.settings import code
@@ -77,13 +78,12 @@ def check_sendable(config: RunConfig) -> None:
 
 
 def _modules(name: str, config: RunConfig) -> list[str]:
-    """What is in memory may use any module or file beside the script that made it."""
+    """What is in memory may use the modules that it refers to, and any file beside its script."""
     if not references.is_in_memory(name):
         return [name.partition(":")[0]]
-    return [
-        "__main__",
-        str(getattr(references.unwrapped(config.objects.get(name)), "__module__", "")),
-    ]
+    thing = config.objects.get(name)
+    used = (inspect.getmodule(own) for own in (thing, *fingerprints.held_by(thing)))
+    return ["__main__", *(module.__name__ for module in used if module is not None)]
 
 
 def _folder_of(module: str) -> Path | None:

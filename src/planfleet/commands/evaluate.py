@@ -39,6 +39,7 @@ _KEYS = (
     *("eval.episodes", "eval.envs", "eval.max_steps", "eval.task", "eval.kwargs"),
     "env.wrappers",
     "env.log_keys",
+    "env.max_action_change",
 )
 _TIMED_SECONDS, _TIMED_ACTIONS = 2.0, range(10, 1000)
 
@@ -72,18 +73,20 @@ def _as_json(evaluation: Evaluation) -> dict[str, Any]:
         "success_rate": evaluation.success_rate,
         "faults": evaluation.faults,
         "cut_short": evaluation.cut_short,
+        "action_change": means(evaluation.diagnostics).get("action_change"),
         "env": means(evaluation.log),
     }
 
 
 def _as_line(evaluation: Evaluation) -> str:
     returns, rate = evaluation.returns, evaluation.success_rate
-    bounds = interval(returns)
+    bounds, change = interval(returns), means(evaluation.diagnostics).get("action_change")
     return (
         f"mean return {evaluation.mean_return:.2f} over {len(returns)} episodes ("
         + ("95% interval {:.2f} to {:.2f}; ".format(*bounds) if bounds else "")
         + f"min {min(returns):.2f}, max {max(returns):.2f})"
         + ("" if rate is None else f", success rate {rate:.0%}")
+        + ("" if change is None else f", action change {change:.3g} a step")
         + f"; {evaluation.faults} faults, which left {evaluation.cut_short} cut short"
         * bool(evaluation.faults)
     )
@@ -102,12 +105,9 @@ def evaluate(
     overrides = trained.completed(stored, overrides, "eval", _KEYS)
     if any(setting.key == "eval.task" for setting in overrides):
         stored = stored._replace(settings=[s for s in stored.settings if s.key != "eval.task"])
-    stored = stored._replace(settings=_as_evaluated(stored.settings))
-    overrides = [
-        replace(setting, key="task") if setting.key == "eval.task" else setting
-        for setting in overrides
-        if (setting.key, setting.value) != ("eval.task", None)
-    ]
+    # A run that had evaluation turned off is still evaluated here.
+    kept = [s for s in stored.settings if (s.key, s.value) != ("eval.episodes", 0)]
+    stored, overrides = stored._replace(settings=_as_evaluated(kept)), _as_evaluated(overrides)
     trained.check_trusted([*stored.settings, *overrides])
     if not stored.spec.tasks:
         trained.refuse_several_tasks(overrides)
@@ -127,15 +127,11 @@ def evaluate(
     return Result(evaluation, results[names[0]].latency)
 
 
-def _as_evaluated(stored: Sequence[Setting]) -> list[Setting]:
-    """A run that had evaluation turned off is still evaluated here.
-
-    Its task and keywords for evaluation take the others' keys, and so give way to either if typed.
-    """
-    idle = [("eval.episodes", 0), ("eval.kwargs", {}), ("eval.task", None)]
+def _as_evaluated(settings: Sequence[Setting]) -> list[Setting]:
+    """The evaluation's task and keywords take the others' keys, and give way to later ones."""
     keys = {"eval.kwargs": "env.kwargs", "eval.task": "task"}
-    kept = (setting for setting in stored if (setting.key, setting.value) not in idle)
-    return [replace(setting, key=keys.get(setting.key, setting.key)) for setting in kept]
+    moved = [replace(own, key=keys[own.key]) for own in settings if own.key in keys and own.value]
+    return [*(own for own in settings if own.key not in keys), *moved]
 
 
 def _evaluate(

@@ -1,13 +1,15 @@
 """`planfleet status`: a run's summary, in words."""
 
+import contextlib
 import shlex
 import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from planfleet.common.errors import InputError
 from planfleet.deploy.console import notices
-from planfleet.deploy.store import lock, run_folder
+from planfleet.deploy.store import lock, policy_file, run_folder
 
 _STALE_SECONDS = 15.0
 _COLUMNS = ("role", "phase", "node", "pid", "lag", "restarts")
@@ -15,6 +17,10 @@ _COLUMNS = ("role", "phase", "node", "pid", "lag", "restarts")
 
 def describe(folder: Path) -> str:
     live, summary = lock.is_held(folder), run_folder.read_summary(folder)
+    if summary and "best_return" not in summary:  # The first release kept it only in the file.
+        with contextlib.suppress(InputError):
+            score = policy_file.read_policy(folder, policy_file.BEST).score
+            summary["best_return"] = score and score.mean
     running = summary.get("status") == "running"
     if live:
         state = f"running ({summary['phase']})" if running else "starting or ending"

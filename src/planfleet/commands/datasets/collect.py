@@ -33,6 +33,7 @@ from planfleet.deploy.startup import trained
 _KEYS = (
     *("episodes", "explore", "task", "seed", "runtime", "learner.device", "eval.max_steps"),
     *("env.kwargs", "env.wrappers", "env.max_steps", "env.subprocess"),
+    "env.max_action_change",
     *(f"actors.{key}" for key in ("count", "envs", "cpus", "gpus", "precision", "resources")),
     *("actors.timeout_seconds", "ray.address", "ray.ship_code", "ray.wait_seconds"),
 )

@@ -28,6 +28,7 @@ def export(
     controller = trained.controller(stored, config, Compute())
     method, spec = config.method, stored.spec.unprivileged()
     of_env = {"kwargs", "obs", "max_steps", *["wrappers"] * bool(config.env.wrappers)}
+    of_env |= {"max_action_change"} if spec.max_action_change else set()
     facts = {
         "task": config.task,
         "env": plain(decoded(config.env.model_dump(include=of_env))),

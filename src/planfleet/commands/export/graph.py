@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from planfleet.actors.controller import Controller
+from planfleet.algorithms.smoothing import limit_change
 from planfleet.commands.export import ports
 from planfleet.common.actions import ActionSpec
 from planfleet.common.protocols import Inputs, Tensors
@@ -21,6 +22,7 @@ class Decide(nn.Module):
         super().__init__()
         self._policy, self._normalizer, self._spec = controller.policy, controller.normalizer, spec
         self._state_names, self._actions = list(controller.state), _Actions(spec.action)
+        self._most_change = torch.tensor(spec.max_action_change)
         self._noise = ports.NoiseLayout(controller.policy)
         self.inputs = ports.inputs(spec, controller.policy)
         self.outputs = ports.outputs(spec, self.inputs)
@@ -34,12 +36,15 @@ class Decide(nn.Module):
         legal = None if legal is None else self._actions.allow_some_choice(legal)
         stacks, carried = self._stack(given)
         previous = torch.where(is_first[:, None], 0.0, given[ports.PREVIOUS_ACTION])
+        inputs = Inputs(self._normalizer(stacks), is_first, previous, legal)
         raw_action, state, _ = self._policy.act(
-            Inputs(self._normalizer(stacks), is_first, previous, legal),
+            inputs,
             {name: given[ports.of_state(name)] for name in self._state_names},
             self._noise.split(given[ports.NOISE]),
             explore=False,
         )
+        if self._spec.max_action_change:
+            raw_action = limit_change(raw_action, previous, is_first[:, None], self._most_change)
         stored, carried[ports.PREVIOUS_ACTION] = self._actions.execute(raw_action, legal)
         carried |= {ports.of_state(name): tensor for name, tensor in state.items()}
         results = self._actions.named(stored) | {ports.successor(n): t for n, t in carried.items()}
