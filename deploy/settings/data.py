@@ -12,7 +12,7 @@ class DataConfig(Settings):
     """The settings under `data`: the data sets that a run learns from."""
 
     path: list[str] = Field(default=[])
-    """Minari data sets, each an id or a folder. Unless told otherwise, replay starts with them."""
+    """Minari data sets, each an id, a namespace or a folder. By default replay starts with them."""
     offline: bool = False
     """Learn from the data sets alone, with no actors, for `updates` updates."""
     demo_share: Annotated[float, Field(ge=0, lt=1)] = 0.0

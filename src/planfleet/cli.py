@@ -200,6 +200,19 @@ def export_replay(
     print(export_replay(run_dir, name, _settings(words)))
 
 
+@data_sets.command("import-tdmpc2")
+def import_tdmpc2_data(
+    namespace: Annotated[str, typer.Argument(help="Each task's id is NAMESPACE/TASK-v0.")],
+    words: Annotated[list[str], typer.Argument(metavar="FILE.pt... task=TASKS")],
+) -> None:
+    """Convert the TD-MPC2 authors' offline data, such as: import-tdmpc2 mt30 *.pt task=mt30"""
+    from planfleet.commands.datasets.import_tdmpc2 import import_data
+
+    files = [word for word in words if word.endswith(".pt") or "=" not in word]
+    settings = _settings([word for word in words if word not in files])
+    print(import_data(namespace, list(map(Path, files)), settings))
+
+
 @app.command()
 def collect(
     path: PolicyPath,

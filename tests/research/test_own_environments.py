@@ -73,7 +73,7 @@ def test_several_tasks_in_memory_are_known_by_what_they_hold_or_else_by_their_pl
     names = {e["reward"][0]: e["task"] for e in planfleet.read_episodes(run.dir)}
     for level, task in zip((1, 2), tasks, strict=True):
         agent = planfleet.load(run.dir, task=task)
-        assert (agent._spec.among[1], agent.make_env().level) == (names[level], level)
+        assert (agent._spec.among[1], agent.make_env().unwrapped.level) == (names[level], level)
     with pytest.raises(InputError, match="task cannot change"):
         planfleet.resume(run.dir, steps=32, task=tasks[::-1])
     assert planfleet.resume(run.dir, steps=32, task=[Levels, doubled]).summary["eval_return"] == 6

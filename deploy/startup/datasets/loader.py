@@ -12,7 +12,7 @@ from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.console.output import counting
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.startup.datasets.reading import DataSet
+from planfleet.deploy.startup.datasets.reading import DataSet, within
 from planfleet.replay.config import row_bytes
 
 _PACKET_BYTES = 16 * 2**20
@@ -23,7 +23,7 @@ class DataSetLoader:
 
     def __init__(self, names: list[str], tick: Callable[[], None]) -> None:
         """`tick` is called for each episode, and may raise to end the loading."""
-        self._sets, self._tick = [DataSet(name) for name in names], tick
+        self._sets, self._tick = [DataSet(own) for name in names for own in within(name)], tick
         self.steps = sum(one.steps for one in self._sets)
         self.rows = sum(one.rows for one in self._sets)
 

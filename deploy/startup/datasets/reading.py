@@ -165,6 +165,15 @@ def _squeezed(part: Any) -> Any:
     return part.model_copy(update={"shape": tuple(size for size in part.shape if size != 1)})
 
 
+def within(name: str) -> list[str]:
+    """The data sets in the namespace or the folder of this name, or else the name itself."""
+    folder = folder_of(name)
+    if any((folder / inner / _METADATA).exists() for inner in ("", DATA)):
+        return [name]
+    found = (path.parent.parent.name for path in folder.glob(f"[!.]*/{DATA}/{_METADATA}"))
+    return sorted(f"{name.rstrip('/')}/{own}" for own in found) or [name]
+
+
 def _find(name: str) -> Path:
     by_id = folder_of(name)
     for folder in (by_id / DATA, by_id):

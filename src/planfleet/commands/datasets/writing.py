@@ -82,7 +82,7 @@ class Writer:
         from minari import namespace
 
         if not self.episodes:
-            shutil.rmtree(self._draft, ignore_errors=True)
+            self.discard()
             return
         try:
             if not self._torn:
@@ -94,6 +94,10 @@ class Writer:
         finally:
             if self._draft.exists():
                 log.error("The %d episodes so far are in %s.", self.episodes, self._draft)
+
+    def discard(self) -> None:
+        """Does nothing once it is closed."""
+        shutil.rmtree(self._draft, ignore_errors=True)
 
     def _buffer(self, episode: Chunk) -> Any:
         """Minari has no open episodes, so one that has not terminated is truncated."""
