@@ -44,6 +44,7 @@ class Chunker:
         reward = np.stack([step.outcome.reward for step in steps], 1)
         cuts = np.stack([step.outcome.terminated | step.outcome.truncated for step in steps], 1)
         cuts[:, -1] = True
+        unstored = [step.outcome.unstored for step in steps]
 
         chunks = []
         for env, stream in enumerate(self._streams):
@@ -53,7 +54,7 @@ class Chunker:
                 if start > last:
                     break
                 opening, closing = steps[start], steps[last].outcome
-                kept = slice(start, last if closing.dropped[env] else last + 1)
+                kept = slice(start, last if unstored[last][env] else last + 1)
                 chunks.append(
                     Chunk(
                         stream=stream,

@@ -45,6 +45,15 @@ def _read_wrappers(value: Any) -> Any:
 Wrappers = Annotated[list[str | dict[str, Keywords]], BeforeValidator(_read_wrappers)]
 
 
+def _read_bounds(value: Any) -> Any:
+    return [-value, value] if isinstance(value, int | float) else value
+
+
+Bounds = Annotated[
+    list[float | list[float]], Field(min_length=2, max_length=2), BeforeValidator(_read_bounds)
+]
+
+
 class EnvConfig(Settings):
     """The settings under `env`: how an environment is built, and what is seen of it."""
 
@@ -56,6 +65,10 @@ class EnvConfig(Settings):
     """Entries of a step's `info` to log as `env/NAME`, beside those in `info["log"]`."""
     action_repeat: Annotated[PositiveInt, DERIVED] = 1
     """Frames in a step; their rewards are summed. `auto`: 2 for dm_control and Meta-World, or 1."""
+    action_bounds: Bounds | None = None
+    """The range `[low, high]` of continuous actions, which narrows their space. Each bound is a
+    number, or a list with one for each value. A single number stands for ± itself.
+    """
     max_action_change: PositiveFloat | list[PositiveFloat] | None = None
     """The most that a continuous action may change from one step to the next, in its own units.
     It is one number, or a list with one for each continuous value.

@@ -8,6 +8,21 @@ from planfleet.common.errors import InputError
 from planfleet.common.settings import read_number
 from planfleet.common.specs import TaskSpec
 
+FEWEST_CANDIDATES = 16
+_CANDIDATES_ON_A_CPU, _CANDIDATES_ON_A_GPU = 2**12, 2**18
+"""Over all the environments of one actor."""
+
+
+def affordable_candidates(wanted: int, envs: int, gpu: bool) -> int | None:
+    """None if they would be too few to plan with."""
+    most = (_CANDIDATES_ON_A_GPU if gpu else _CANDIDATES_ON_A_CPU) // envs
+    return min(wanted, most) if most >= FEWEST_CANDIDATES else None
+
+
+def larger_batch(size: int, gpu: bool) -> int:
+    """For plentiful steps. A GPU takes a larger batch in nearly the same time."""
+    return size * (4 if gpu else 2)
+
 
 def check_order(config: Any, group: str, pairs: Iterable[tuple[str, str]]) -> None:
     for small, large in pairs:

@@ -1,7 +1,7 @@
 """Values in nested dictionaries and tuples, as Gymnasium's `Dict` and `Tuple` spaces hold them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 Place = tuple[str | int, ...]
@@ -35,6 +35,14 @@ def assemble(leaves: Iterable[tuple[Place, Any]]) -> Any:
     if all(isinstance(step, int) for step in built):
         return tuple(built.get(index) for index in range(max(built) + 1))
     return built
+
+
+def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
+    if isinstance(nest, Mapping):
+        return {key: mapped(function, inner) for key, inner in nest.items()}
+    return (
+        tuple(mapped(function, own) for own in nest) if isinstance(nest, tuple) else function(nest)
+    )
 
 
 def dotted(place: Place) -> str:

@@ -260,6 +260,10 @@ class Algorithm(Settings):
         """Those of `task_defaults` that this preset derives in a way of its own."""
         return {}
 
+    def many_envs_defaults(self, envs: int, per_actor: int, gpu: bool) -> dict[str, Any]:
+        """What takes the place of these settings with hundreds of environments, by dotted key."""
+        return {}
+
     def without_planner(self) -> Algorithm | None:
         """The settings that act with the policy network alone, if these plan and there is one."""
         return None

@@ -122,6 +122,8 @@ class TaskSpec(Spec):
     """If there is a limit, that of each continuous value, on the scale of [-1, 1]."""
     batched: bool = False
     """One simulator steps many environments."""
+    takes_tensors: bool = False
+    """That one's actions must be torch's, on the device of its observations."""
     batch_size: int | None = None
     """How many, if it cannot be told."""
     draws_itself: bool = False

@@ -9,8 +9,11 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from planfleet.actors import keywords
 from planfleet.actors.envs.suites.dm_adapter import DmEnv
+from planfleet.actors.envs.suites.tensor_adapter import TensorSimulator
 from planfleet.common.errors import FAULTS, nearest
 from planfleet.common.reports import log
+
+_Adapter = DmEnv | TensorSimulator
 
 
 def set_on(env: Any, values: Mapping[str, Any]) -> None:
@@ -26,8 +29,8 @@ def set_on(env: Any, values: Mapping[str, Any]) -> None:
 
 def _set(env: Any, name: str, value: Any) -> None:
     """On the outermost layer that has it, or else on the innermost."""
-    while isinstance(env, gym.Wrapper | VectorWrapper | DmEnv) and name not in dir(env):
-        env = env.inner if isinstance(env, DmEnv) else env.env
+    while isinstance(env, gym.Wrapper | VectorWrapper | _Adapter) and name not in dir(env):
+        env = env.inner if isinstance(env, _Adapter) else env.env
     if isinstance(env, SyncVectorEnv):
         for own in env.envs:
             _set(own, name, value)

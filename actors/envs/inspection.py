@@ -26,6 +26,7 @@ from planfleet.actors.envs.faults import MAX_FAULTS
 from planfleet.actors.envs.masks import find_mask, read_mask
 from planfleet.actors.envs.outcomes import find_success, read_flag, read_reward
 from planfleet.actors.envs.suites.tasks import Task
+from planfleet.actors.envs.suites.tensor_adapter import as_tensors
 from planfleet.actors.rendering.pictures import Viewer, take_picture
 from planfleet.common import nests
 from planfleet.common.arrays import numbers
@@ -90,10 +91,12 @@ class _Trial:
         self._leading = (env.num_envs,) if batched else ()
         self._viewer = Viewer(env, config)
         seen = getattr(env, "single_observation_space", None) if batched else self._viewer.space
+        if getattr(env.unwrapped, "has_groups", False):
+            config = spaces.with_groups(seen, config, task.has_critic)
         dt, fps = _attribute(env, "dt"), env.metadata.get("render_fps")
         self._spec = TaskSpec(
             obs=spaces.obs_specs(seen, config),
-            action=spaces.action_spec(wrappers.action_space(layers)),
+            action=spaces.action_spec(wrappers.action_space(layers), config.action_bounds),
             episode_steps=_episode_steps(env, task),
             step_seconds=_step_seconds(task, dt, isinstance(fps, int | float) and fps and 1 / fps),
             control_seconds=_step_seconds(task, dt),
@@ -111,10 +114,11 @@ class _Trial:
 
     def run(self) -> TaskSpec:
         try:
-            mask = self._check("reset", self._reset(), ("observation", "info"))
+            self._first = self._reset()
+            mask = self._check("reset", self._first, ("observation", "info"))
             action = self._spec.action
             stored = action.prefer(np.zeros((*self._leading, action.width)), mask)
-            results = self._env.step(action.unpack(stored))
+            results = self._step(action.unpack(stored))
             self._check("step", results, ("observation", "reward", *_FLAGS, "info"))
         except InputError:
             raise
@@ -128,6 +132,16 @@ class _Trial:
                     "reset(seed=None, options=None) with 2 results, and step(action) with 5."
                 ) from None
         return self._spec
+
+    def _step(self, action: Any) -> Any:
+        """A batch that gives tensors gets them too, unless it takes NumPy's arrays."""
+        try:
+            return self._env.step(action)
+        except (TypeError, AttributeError, RuntimeError):
+            if not self._spec.batched or (device := native.device_of(self._first[0])) is None:
+                raise
+        self._spec = self._spec.model_copy(update={"takes_tensors": True})
+        return self._env.step(as_tensors(action, device))
 
     def _reset(self) -> Any:
         """Only a reset that works shows whether there are masks."""

@@ -1,6 +1,6 @@
 """Gymnasium's spaces as specs. One that cannot be trained on is refused by name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ _UNBOUNDED = 1e30
 _MAX_WHOLE = 2**53
 _MAX_CHOICES = 2**16
 """Each is an input of the networks."""
+_PRIVILEGED_GROUPS = ("critic", "privileged_state")
 
 
 def obs_specs(space: Any, config: EnvConfig) -> dict[str, ObsSpec]:
@@ -42,17 +43,19 @@ def obs_specs(space: Any, config: EnvConfig) -> dict[str, ObsSpec]:
     return specs
 
 
-def action_spec(space: Any) -> ActionSpec:
+def action_spec(space: Any, bounds: Sequence[Any] | None = None) -> ActionSpec:
     parts = []
     low: list[float] = []
     high: list[float] = []
     for place, leaf in _leaves(space):
         _check_supported(leaf, place, "action")
+        leaf = _narrowed(leaf, bounds) if bounds and isinstance(leaf, spaces.Box) else leaf
         least, greatest = _bounds(leaf)
         limit = _UNBOUNDED if np.dtype(leaf.dtype).kind == "f" else _MAX_WHOLE
         if not all(abs(bound) < limit for bound in least + greatest):
             raise InputError(
-                f"the action space {leaf} has infinite bounds. Give it the finite range to search."
+                f"the action space {leaf} has infinite bounds. Give the range to search, such as "
+                "env.action_bounds=[-1,1]."
             )
         parts.append(ActionPart(**_fields(place, leaf)))
         low, high = [*low, *least], [*high, *greatest]
@@ -62,6 +65,27 @@ def action_spec(space: Any) -> ActionSpec:
     shape, dtype = ((len(low),), "float64") if first.place else (first.shape, first.dtype)
     kept = tuple(parts) if first.place or first.kind != "box" else ()
     return ActionSpec(shape=shape, dtype=dtype, low=tuple(low), high=tuple(high), parts=kept)
+
+
+def _narrowed(box: spaces.Box, bounds: Sequence[Any]) -> spaces.Box:
+    try:
+        low, high = (np.broadcast_to(own, box.low.size).reshape(box.shape) for own in bounds)
+    except ValueError:
+        raise InputError(f"env.action_bounds does not have one value for each of {box}.") from None
+    low, high = np.maximum(low, box.low), np.minimum(high, box.high)
+    if (low > high).any():
+        raise InputError(f"env.action_bounds={list(bounds)} leaves nothing of {box}.")
+    return spaces.Box(low.astype(box.dtype), high.astype(box.dtype), dtype=box.low.dtype.type)
+
+
+def with_groups(space: Any, config: EnvConfig, has_critic: bool) -> EnvConfig:
+    """Unless keys are given, a simulator's group for critics is privileged, or else left out."""
+    groups = list(space) if isinstance(space, spaces.Dict) else []
+    privileged = [name for name in groups if name in _PRIVILEGED_GROUPS]
+    if config.keys or config.privileged_keys or len(privileged) in (0, len(groups)):
+        return config
+    keys = [name for name in groups if name not in privileged]
+    return config.model_copy(update={"keys": keys, "privileged_keys": privileged * has_critic})
 
 
 def check_same_spaces(trained: TaskSpec, found: TaskSpec, cause: str) -> None:

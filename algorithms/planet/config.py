@@ -5,7 +5,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from planfleet.algorithms.setting_rules import check_light_batch, check_order, kept_shares
+from planfleet.algorithms.setting_rules import (
+    FEWEST_CANDIDATES,
+    affordable_candidates,
+    check_light_batch,
+    check_order,
+    kept_shares,
+)
 from planfleet.common.protocols import Algorithm, DataNeeds
 from planfleet.common.specs import TaskSpec
 
@@ -149,6 +155,11 @@ class PlaNetConfig(Algorithm):
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         return {"warmup_steps": 5 * (spec.episode_steps or 200)}
+
+    def many_envs_defaults(self, envs: int, per_actor: int, gpu: bool) -> dict[str, Any]:
+        candidates = affordable_candidates(self.candidates, per_actor, gpu) or FEWEST_CANDIDATES
+        found = {"planet.candidates": candidates}
+        return found | self.implied_by(found)
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         return kept_shares(self, "planet", changes, ["elites"])

@@ -84,6 +84,9 @@ class PPOConfig(ActorCriticConfig):
     def log_std_offset(self) -> float:
         return math.log(self.initial_std)
 
+    def many_envs_defaults(self, envs: int, per_actor: int, gpu: bool) -> dict[str, Any]:
+        return {"ppo.batch_size": max(self.batch_size, envs * _LEAST_STEPS_PER_ENV // 8)}
+
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         steps = max(_USUAL_ROLLOUT, _LEAST_STEPS_PER_ENV * envs)
         return {"ppo.rollout_steps": steps, "ppo.batch_size": steps // _USUAL_MINIBATCHES}

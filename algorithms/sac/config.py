@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from planfleet.algorithms.actor_critic.config import ActorCriticConfig, Widths
+from planfleet.algorithms.setting_rules import larger_batch
 from planfleet.common.protocols import DataNeeds
 from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
@@ -101,6 +102,9 @@ class SACConfig(ActorCriticConfig):
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         return {"warmup_steps": 1000, "sac.bins": None}
+
+    def many_envs_defaults(self, envs: int, per_actor: int, gpu: bool) -> dict[str, Any]:
+        return {"sac.batch_size": larger_batch(self.batch_size, gpu)}
 
     def preset_defaults(self, preset: str, spec: TaskSpec) -> dict[str, Any]:
         return {} if preset == "published" or self.memory else {"sac.bins": 51}

@@ -12,7 +12,13 @@ from pydantic import (
     model_validator,
 )
 
-from planfleet.algorithms.setting_rules import check_light_batch, check_order, kept_shares
+from planfleet.algorithms.setting_rules import (
+    affordable_candidates,
+    check_light_batch,
+    check_order,
+    kept_shares,
+    larger_batch,
+)
 from planfleet.algorithms.tdmpc2.hooks import Hooks
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import DataNeeds
@@ -303,6 +309,13 @@ class TDMPC2Config(Hooks):
             "tdmpc2.horizon": 1 if is_costly and preset != "large" else 3,
             "tdmpc2.policy_share": 0.0 if spec.tasks else 0.25,
         }
+
+    def many_envs_defaults(self, envs: int, per_actor: int, gpu: bool) -> dict[str, Any]:
+        found: dict[str, Any] = {"tdmpc2.batch_size": larger_batch(self.batch_size, gpu)}
+        if (candidates := affordable_candidates(self.candidates, per_actor, gpu)) is None:
+            return found | {"tdmpc2.plan": False}
+        found["tdmpc2.candidates"] = candidates
+        return found | self.implied_by(found)
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         return kept_shares(self, "tdmpc2", changes, ["elites", "policy_candidates"])

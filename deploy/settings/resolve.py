@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from planfleet.actors.config import ActorsConfig
 from planfleet.actors.envs.suites.tasks import default_action_repeat
 from planfleet.actors.keywords import is_tagged
 from planfleet.algorithms.registry import ALGORITHMS
@@ -22,6 +23,7 @@ from planfleet.deploy.settings.sources import Setting, objects_of, with_algorith
 from planfleet.replay.config import default_capacity
 
 _RENDERED_FRAMES = 3
+_MANY_ENVS, _USUAL_ENVS = 256, 32
 _WARMUP_STEPS_PER_ENV = 50
 """With fewer, a warm-up spread over many environments sees nothing but the starts of episodes."""
 _MOST_EARNING_STEPS = 10_000
@@ -63,6 +65,10 @@ def resolve(
     if spec is not None:
         defaults["actors.envs"] = _envs_per_actor(config, spec, given.get("actors.envs"))
         config = _validate(config_type, defaults, given)
+        if spec.batched and config.actors.total_envs >= _MANY_ENVS and not config.data.offline:
+            usual = _validate(config_type, defaults, {})
+            defaults |= _for_many_envs(usual, config.actors, spec, gpu, given)
+            config = _validate(config_type, defaults, given)
         derived = config.method.task_defaults(spec, config.actors.total_envs)
         derived |= config.method.preset_defaults(preset, spec)
         config = _validate(config_type, derived | defaults, given)
@@ -153,6 +159,22 @@ def _envs_per_actor(config: RunConfig, spec: TaskSpec, given: Setting | None) ->
     if given is None and spec.tasks:
         return math.ceil(config.actors.envs / len(spec.tasks)) * len(spec.tasks)
     return spec.batch_size or config.actors.envs
+
+
+def _for_many_envs(
+    usual: RunConfig, actors: ActorsConfig, spec: TaskSpec, gpu: bool, given: dict[str, Setting]
+) -> dict[str, Any]:
+    """Steps are then cheap, so the same updates are spread over more of them.
+
+    A planner's size that is given stands, with all that the preset has to go with it.
+    """
+    found = usual.method.many_envs_defaults(actors.total_envs, actors.envs, gpu)
+    if any(key.endswith((".candidates", ".elites", "_candidates", ".plan")) for key in given):
+        found = {key: value for key, value in found.items() if key.endswith("batch_size")}
+    times = actors.total_envs // _USUAL_ENVS
+    if not usual.method.data_needs(spec).rollouts and usual.updates_per_step != "free":
+        found["updates_per_step"] = usual.updates_per_step / times
+    return found | {"steps": usual.steps * times}
 
 
 def _derived(

@@ -152,6 +152,11 @@ class RunConfig(Settings):
         return getattr(self, self.group)
 
     @property
+    def has_critic(self) -> bool:
+        """False for a run's settings without its algorithm's."""
+        return type(self) is not RunConfig and self.method.has_critic
+
+    @property
     def actor_count(self) -> int:
         return 0 if self.data.offline else self.actors.count
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from planfleet.actors.envs.suites.simulators import is_simulator
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.common.arrays import Arrays
 from planfleet.common.loading import construct
@@ -117,9 +118,8 @@ class RunPlan:
         seed = derive_seed(config.seed, Use.LEARNER)
         relabel = partial(_HINDSIGHT, self.task, self.spec) if replay.hindsight else None
         options = {"start": self.start, "transform": transform, "relabel": relabel}
-        return partial(
-            _LEARNER, config.method, self.spec, seed, is_own_task=is_code(self.task.name), **options
-        )
+        is_own = is_code(self.task.name) and not is_simulator(self.task.name)
+        return partial(_LEARNER, config.method, self.spec, seed, is_own_task=is_own, **options)
 
     def actor(self, number: int, incarnation: int) -> Callable[[Compute], Actor]:
         """The environment that was inspected has index 0, and the evaluator's come next."""

@@ -26,7 +26,7 @@ def find_task(config: RunConfig) -> Task:
         for key, name, optional in code.of_environments(config)
         if references.is_in_memory(name) and (name in config.objects or not optional)
     }
-    return replace(task, objects=objects)
+    return replace(task, objects=objects, has_critic=config.has_critic)
 
 
 def inspect(task: Task, evaluation: EvalConfig) -> tuple[TaskSpec, TaskSpec]:

@@ -153,6 +153,7 @@ def tasks() -> None:
     print(f"# {install_hint() or 'dm_control'}", *sorted(task_names()), "", sep="\n")
     print("# Gymnasium", *gymnasium_ids(), sep="\n")
     print("\n# Once installed: Meta-World as mw-reach and so on, MyoSuite as myo-reach and so on")
+    print("# Once installed: maniskill:ID, mjlab:ID, envpool:ID and playground:ID")
     print("# TD-MPC2's lists of tasks: mt30, and with Meta-World mt80")
     print("# Your own: task=module:factory, or module:Id-v0 for an id that the module registers")
 

@@ -26,6 +26,12 @@ class Outcome(NamedTuple):
     """It was no step, but the reset after an episode's end, which some simulators take for one."""
     cause: str = ""
     """The traceback of a step that was dropped."""
+    lost: np.ndarray | None = None
+    """The step met the time limit, but its observation is unknown, so it must not be stored."""
+
+    @property
+    def unstored(self) -> np.ndarray:
+        return self.dropped if self.lost is None else self.dropped | self.lost
 
 
 def as_success(success: float) -> bool | None:

@@ -55,7 +55,8 @@ class MixedEnvs:
         outcomes = []
         for envs, padding, rows in self._groups:
             outcome = envs.step(padding.trim_action(action[rows]))
-            outcomes.append(outcome._replace(obs=padding.pad_obs(outcome.obs)))
+            lost = np.zeros(envs.size, bool) if outcome.lost is None else outcome.lost
+            outcomes.append(outcome._replace(obs=padding.pad_obs(outcome.obs), lost=lost))
         self._look()
         return Outcome(*map(_joined, zip(*outcomes, strict=True)))
 

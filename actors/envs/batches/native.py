@@ -15,6 +15,7 @@ from planfleet.actors.envs.info_log import BatchLog
 from planfleet.actors.envs.masks import find_mask, read_mask, read_moment, with_own_masks
 from planfleet.actors.envs.outcomes import newest_success, read_flag, read_reward
 from planfleet.actors.envs.suites.tasks import Task
+from planfleet.actors.envs.suites.tensor_adapter import as_tensors
 from planfleet.actors.rendering.pictures import take_picture
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import FAULTS, InputError
@@ -44,6 +45,14 @@ def resets_singly(env: AnyVectorEnv) -> bool:
     """Others may ignore `reset_mask`, and reset every environment."""
     plain = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
     return plain or autoreset_mode(env) == AutoresetMode.DISABLED
+
+
+def device_of(obs: Any) -> Any:
+    """That of its first tensor, or None if it holds none of torch's."""
+    if isinstance(obs, Mapping | tuple):
+        parts = obs.values() if isinstance(obs, Mapping) else obs
+        return next(filter(None, map(device_of, parts)), None)
+    return obs.device if hasattr(obs, "detach") else None
 
 
 class NativeBatch:
@@ -116,14 +125,17 @@ class NativeBatch:
             self._start(seed)
 
     def _start(self, seed: int | None) -> None:
-        self.obs = self._read_whole(*self._masked(*self._env.reset(seed=seed)))
+        raw, info = self._env.reset(seed=seed)
+        self.obs, self._device = self._read_whole(*self._masked(raw, info)), device_of(raw)
         self.is_first, self._resetting = np.ones(self.size, bool), np.zeros(self.size, bool)
         self._steps, self._success = np.zeros(self.size, int), np.full(self.size, np.nan)
 
     def _step(self, action: np.ndarray) -> Outcome:
         if not np.isfinite(action).all():
             raise ValueError("the policy's action is not finite")
-        raw, *results, info = self._env.step(self._spec.action.unpack(action))
+        own = self._spec.action.unpack(action)
+        own = as_tensors(own, self._device) if self._spec.takes_tensors else own
+        raw, *results, info = self._env.step(own)
         raw, info = self._masked(raw, info)
         idle, reward = self._resetting, read_reward(results[0], (self.size,))
         terminated = read_flag("terminated", results[1], idle.shape) & ~idle
@@ -134,9 +146,13 @@ class NativeBatch:
         obs, errors = self._read(raw, info)
         if any(idle[env] or (ended[env] and mode == AutoresetMode.SAME_STEP) for env in errors):
             raise ValueError(f"after a reset, {next(iter(errors.values()))}")
+        lost = None
         reached, success = obs, newest_success(self._success, info, ~idle)
         if mode == AutoresetMode.SAME_STEP and ended.any():
-            reached = self._last_moments(obs, info, ended, errors)
+            if any(key in info for key in _LAST_OBS):
+                reached = self._last_moments(obs, info, ended, errors)
+            else:
+                reached, lost = self._without_last_moments(obs, ended), ended & ~terminated
             success = np.where(ended, self._success, success)
             success = newest_success(success, _final_info(info, info), ended)
         for env in np.flatnonzero(~np.isfinite(reward) & ~idle).tolist():
@@ -166,7 +182,7 @@ class NativeBatch:
         reward[dropped | idle] = 0
         truncated |= cut | dropped
         terminated &= ~dropped
-        return Outcome(reached, reward, terminated, truncated, success, dropped, idle, cause)
+        return Outcome(reached, reward, terminated, truncated, success, dropped, idle, cause, lost)
 
     def _masked(self, raw: Any, info: Any) -> tuple[Any, Any]:
         return raw, with_own_masks(self._env, info) if self._spec.mask_method else info or {}
@@ -197,18 +213,24 @@ class NativeBatch:
     def _last_moments(
         self, obs: Arrays, info: Any, ended: np.ndarray, errors: dict[int, str]
     ) -> Arrays:
-        last = next((info[key] for key in _LAST_OBS if key in info), None)
-        if last is None:
-            raise InputError(
-                'The simulator resets in the same step, but gives no info["final_obs"], so an '
-                "episode's last observation would be lost."
-            )
+        last = next(info[key] for key in _LAST_OBS if key in info)
         reached = {name: array.copy() for name, array in obs.items()}
         for env in np.flatnonzero(ended).tolist():
             try:
                 self._read_into(reached, env, last, _final_info(info, {}))
             except ValueError as error:
                 errors[env] = _message(error)
+        return reached
+
+    def _without_last_moments(self, obs: Arrays, ended: np.ndarray) -> Arrays:
+        """The one before stands in. Nothing is bootstrapped from it, since that step terminates."""
+        log.warning(
+            'The simulator resets in the same step, but gives no info["final_obs"]. So a step that '
+            "meets the time limit is not stored, and one that terminates repeats its observation."
+        )
+        reached = {name: array.copy() for name, array in obs.items()}
+        for name, array in reached.items():
+            array[ended] = self.obs[name][ended]
         return reached
 
     def _read(self, raw: Any, info: Any) -> tuple[Arrays, dict[int, str]]:

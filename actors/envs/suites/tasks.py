@@ -15,8 +15,9 @@ from gymnasium.envs.registration import EnvSpec
 from planfleet.actors import keywords
 from planfleet.actors.config import EnvConfig, EvalConfig
 from planfleet.actors.envs import faults, process_state
-from planfleet.actors.envs.suites import control_suite, manipulation, task_lists
+from planfleet.actors.envs.suites import control_suite, manipulation, simulators, task_lists
 from planfleet.actors.envs.suites.dm_adapter import DmEnv, is_dm_env
+from planfleet.actors.envs.suites.tensor_adapter import TensorSimulator, is_tensor_simulator
 from planfleet.actors.rendering import back_ends, video
 from planfleet.actors.rendering.camera import camera_number, simplify
 from planfleet.common import references
@@ -52,6 +53,8 @@ class Task:
     """It will be rendered for a video."""
     members: tuple[str, ...] = ()
     """Several tasks. Only a `member` can then be built."""
+    has_critic: bool = False
+    """The algorithm can keep a simulator's privileged group of observations from its actions."""
     seed: int = 0
     """The run's, for what an environment draws from global generators while it is built."""
 
@@ -130,7 +133,7 @@ class Task:
             raise InputError(
                 f"env.camera has no effect on task={self.name}, which chooses its own view."
             )
-        return env
+        return TensorSimulator(env) if is_tensor_simulator(env) else env
 
     def _from_factory(self, factory: Callable[..., Any], index: int, count: int) -> Any:
         """It gets what it has a parameter for. Only `index` wins over `env.kwargs`."""
@@ -190,6 +193,8 @@ class Task:
         """A factory, or a Gymnasium id, which importing a module may register. None for a suite."""
         if not is_code(self.name):
             return self.registry.get(self.name)
+        if (simulator := simulators.factory_of(self.name)) is not None:
+            return simulator
         if not references.is_in_memory(self.name):
             module, attribute = references.module_of("task", self.name), self.name.partition(":")[2]
             if not hasattr(module, attribute) and attribute in gym.registry:

@@ -1,0 +1,117 @@
+"""ManiSkill's, Isaac Lab's and mjlab's batched simulators behind Gymnasium's `VectorEnv`.
+
+All three take and give torch tensors, and reuse them. Each crosses to the host whole, once a step.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from planfleet.common import nests
+from planfleet.common.arrays import numbers
+
+_LAST_OBS = ("final_obs", "final_observation")
+_KEPT_AT_RESET = ("success", "is_success")
+
+
+def is_tensor_simulator(env: Any) -> bool:
+    """A single ManiSkill environment is none: it serves as an ordinary one."""
+    base = getattr(env, "unwrapped", env)
+    has_form = all(hasattr(base, name) for name in ("num_envs", "single_action_space", "device"))
+    if not has_form or isinstance(base, VectorEnv):
+        return False
+    return isinstance(env, VectorEnv) or not (_is_mani_skill(base) and base.num_envs == 1)
+
+
+class TensorSimulator(VectorEnv[Any, Any, Any]):
+    """It resets in the same step, and gives `info["final_obs"]` wherever that can be had."""
+
+    has_groups = True
+
+    def __init__(self, env: Any) -> None:
+        self.inner, base = env, getattr(env, "unwrapped", env)
+        self.num_envs, self._device = base.num_envs, base.device
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.render_mode = getattr(base, "render_mode", None)
+        self.single_observation_space = _space(base.single_observation_space)
+        self.single_action_space = _space(base.single_action_space)
+        self.dt = getattr(base, "step_dt", None) or getattr(base, "control_timestep", None)
+        self.max_episode_steps = _time_limit(env, base)
+        self._resets_by = _take_over_resets(env, base)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        return _on_host(self.inner.reset(seed=seed)[0]), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        *results, info = self.inner.step(as_tensors(actions, self._device))
+        obs, reward, terminated, truncated = map(_on_host, results)
+        info, ended = dict(info), np.flatnonzero(np.logical_or(terminated, truncated))
+        given = [info.pop(key) for key in _LAST_OBS if key in info]  # It may be a stale one.
+        if ended.size and self._resets_by is not None:
+            info |= {key: _on_host(info[key]) for key in _KEPT_AT_RESET if key in info}
+            info["final_obs"], log = obs, dict(info.get("log", ()))
+            obs, after = self._reset_some(as_tensors(ended, self._device))
+            info["log"] = log | dict(after.get("log", ()))  # Episodes' totals come with the reset.
+        elif ended.size and given:
+            info["final_obs"] = _on_host(given[0])
+        return obs, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return _on_host(self.inner.render())
+
+    def close_extras(self, **_: Any) -> None:
+        self.inner.close()
+
+    def _reset_some(self, which: Any) -> tuple[Any, Any]:
+        if self._resets_by == "env_ids":
+            obs, info = self.inner.reset(env_ids=which)
+        else:
+            obs, info = self.inner.reset(options={"env_idx": which})
+        return _on_host(obs), info
+
+
+def as_tensors(actions: Any, device: Any) -> Any:
+    import torch
+
+    return nests.mapped(lambda array: torch.as_tensor(array, device=device), actions)
+
+
+def _take_over_resets(env: Any, base: Any) -> str | None:
+    """The argument by which it is told to reset some environments. None if it does so itself."""
+    config = getattr(base, "cfg", None)
+    if hasattr(config, "compute_final_obs"):
+        config.compute_final_obs = True  # type: ignore[union-attr]
+    if hasattr(config, "auto_reset") and env is base:
+        config.auto_reset = False  # type: ignore[union-attr]
+        return "env_ids"
+    return "env_idx" if _is_mani_skill(base) and not getattr(env, "auto_reset", False) else None
+
+
+def _is_mani_skill(base: Any) -> bool:
+    return any(kind.__module__.startswith("mani_skill.") for kind in type(base).__mro__)
+
+
+def _time_limit(env: Any, base: Any) -> int | None:
+    """ManiSkill's is in a wrapper, which its vector wrapper keeps as `_env`."""
+    wrapped = getattr(env, "_env", env)
+    if isinstance(wrapped, gym.Wrapper) and wrapped.has_wrapper_attr("_max_episode_steps"):
+        return wrapped.get_wrapper_attr("_max_episode_steps")
+    return getattr(base, "max_episode_length", None)
+
+
+def _on_host(nest: Any) -> Any:
+    """Copies."""
+    return nests.mapped(lambda values: np.array(numbers(values)), nest)
+
+
+def _space(space: Any) -> Any:
+    """mjlab has classes of its own."""
+    if isinstance(space, gym.Space):
+        return space
+    if isinstance(getattr(space, "spaces", None), Mapping):
+        return gym.spaces.Dict([(key, _space(inner)) for key, inner in space.spaces.items()])
+    low, high = (np.full(space.shape, bound, space.dtype) for bound in (space.low, space.high))
+    return gym.spaces.Box(low, high, space.shape, np.dtype(space.dtype).type)
