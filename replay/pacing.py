@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from planfleet.common.messages import StepQuota
 
 MOST_CHUNK_STEPS = 32
+_MANY_ENVS, _UPDATES_IN_FLIGHT = 256, 256
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,14 @@ class Schedule:
 
     @property
     def chunk_steps(self) -> int:
-        """Chunks shrink as environments multiply, which bounds the steps in flight."""
-        return min(max(512 // self.total_envs, 4), MOST_CHUNK_STEPS)
+        """Chunks shrink as environments multiply, which bounds the steps in flight.
+
+        With hundreds, each chunk's cost tells, so they are as long as the updates in flight allow.
+        """
+        steps = 512 // self.total_envs
+        if self.envs_per_actor >= _MANY_ENVS and self.updates_per_step:
+            steps = int(_UPDATES_IN_FLIGHT / (self.updates_per_step * self.total_envs))
+        return min(max(steps, 4), MOST_CHUNK_STEPS)
 
 
 class Pacer:

@@ -10,7 +10,6 @@ from torch.nn import functional
 from planfleet.algorithms.networks.branches import gumbel
 from planfleet.algorithms.networks.distributions import Gaussian
 from planfleet.algorithms.networks.layers import Ensemble
-from planfleet.algorithms.smoothing import limit_change
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash
 from planfleet.common.errors import InputError
@@ -39,9 +38,6 @@ def td_target(
     legal = None if batch.legal is None else batch.legal[-len(next_z) :]
     task_info = model.task_info(_first(batch))
     action = task_info.masked(model.sample_action(next_z, noise["action"][-len(next_z) :], legal))
-    if len(model.most_change):
-        before = batch.action[-len(next_z) :] if len(next_z) > 1 else _last_action(batch)
-        action = limit_change(action, before, None, model.most_change)
     value = model.two_values(next_z, action, {"heads": noise["heads"]}, target_q).amin(0)
     discount = task_info.discount * ~batch.terminated
     if len(value) == len(discount):
@@ -226,12 +222,6 @@ def _first_steps(batch: Batch, steps: int) -> Batch:
 
 def _encoded(model: WorldModel, batch: Batch, rows: slice) -> Tensor:
     return model.encode({name: obs[rows] for name, obs in batch.obs.items()})
-
-
-def _last_action(batch: Batch) -> Tensor:
-    """[1, windows, actions]: that of each window's last real step."""
-    is_last = batch.mask & ~torch.cat([batch.mask[1:], torch.zeros_like(batch.mask[:1])])
-    return (is_last[..., None] * batch.action).sum(0, keepdim=True)
 
 
 def _first(batch: Batch) -> Tensors:

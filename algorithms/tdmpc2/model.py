@@ -42,8 +42,6 @@ class WorldModel(nn.Module):
     z ends in the task's embedding, and so every network is given that.
     """
 
-    most_change: Tensor
-    """The task's `max_action_change`, which may be empty."""
     task_terminates: Tensor
     """Whether the termination head has been trained. It travels with the weights."""
 
@@ -88,7 +86,6 @@ class WorldModel(nn.Module):
         self.reward_bins: Bins = bins()
         self.value_bins: Bins = bins()
         self.discount_warmup = DiscountWarmup(config.discount_warmup)
-        self.register_buffer("most_change", torch.tensor(spec.max_action_change), persistent=False)
         self.register_buffer("task_terminates", torch.zeros((), dtype=torch.bool))
 
     def initialize(self, generator: torch.Generator) -> None:

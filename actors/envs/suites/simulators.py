@@ -44,7 +44,7 @@ def _mani_skill(task: str, num_envs: int, render_mode: str | None = None, **kwar
     ignores = kwargs.pop("ignore_terminations", True)
     kwargs = {"obs_mode": "state", "render_mode": render_mode} | kwargs
     if not render_mode and kwargs["obs_mode"] in ("state", "state_dict"):
-        kwargs.setdefault("render_backend", "none")  # It then needs no Vulkan.
+        kwargs.setdefault("render_backend", "none")
     if any(word in kwargs.get("sim_backend", "") for word in ("cuda", "gpu")):
         batch = importlib.import_module("mani_skill.vector.wrappers.gymnasium").ManiSkillVectorEnv
         return batch(gym.make(task, num_envs=num_envs, **kwargs), ignore_terminations=ignores)
