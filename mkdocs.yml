@@ -10,6 +10,7 @@ nav:
   - How to:
       - how-to/install.md
       - how-to/environments.md
+      - how-to/simulators.md
       - how-to/train-and-evaluate.md
       - how-to/when-it-does-not-learn.md
       - how-to/resume.md
