@@ -116,10 +116,9 @@ def policy_loss(
 ) -> tuple[Tensor, Tensor, Tensors]:
     """The policy objective, Eq. 4. Also returns the new scale of Q values, and the entropies.
 
-    `z` is z_0..z_H. With a target entropy, the loss also moves the scale of
+    `z` is z_0..z_H, or the first of them. With a target entropy, the loss also moves the scale of
     the entropy's weight towards it, as SAC moves its temperature.
     """
-    z, next_z = z[: config.policy_steps + 1], z[1]
     mean, log_std, logits = model.prior(z)
     task_info = model.task_info(_first(batch))
     mean, normal = (
@@ -159,6 +158,8 @@ def policy_loss(
     real = torch.cat([batch.mask[:1], batch.mask[: len(z) - 1]])
     loss = -(_step_weights(real, config.rho) * objective).sum()
     if config.action_change_weight:  # As a plan pays, or it would have to leave the policy to.
+        with torch.no_grad():  # It would learn to tell a predicted latent from a real one.
+            next_z = _encoded(model, batch, slice(1, 2))[0]
         change = task_info.masked(model.prior(next_z)[0]).tanh() - mean[0].tanh()
         price = config.action_change_weight / q_scale.detach()
         loss = loss + price * change.square().sum(-1).mean() / len(z)

@@ -82,6 +82,7 @@ class TDMPC2Updater(SavedUpdater):
         metrics["loss/model"] = loss.detach()
         metrics["learner/model_grad_norm"] = self._model_adam.minimize(loss)
 
+        z = z[: config.policy_steps + 1]
         loss, q_scale, entropies = policy_loss(
             model, z, batch, self.q_scale, self.log_entropy_scale, policy_noise, config
         )

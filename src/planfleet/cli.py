@@ -139,7 +139,7 @@ def config(words: Words = None) -> None:
     from planfleet.deploy.settings.render import render
     from planfleet.deploy.startup.preflight import resolve_here
 
-    with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
+    with streams.printing_to_stderr():
         resolved = resolve_here(_settings(words))
     print(render(resolved), end="")
 
@@ -171,7 +171,7 @@ def evaluate(
     which, words = _own_word("policy", words)
     file, words = _own_word("video", words)
     settings, video = _settings(words), None if file is None else user_path(file)
-    with contextlib.redirect_stdout(sys.stderr):  # An environment may print.
+    with streams.printing_to_stderr():
         result = evaluate.evaluate(path, settings, video, which)
     print(json.dumps(result.as_json()) if as_json else result)
 

@@ -202,3 +202,14 @@ def test_two_seeds_of_a_job_array_share_a_node_whose_shared_memory_is_small():
                 0,
                 0,
             )
+
+
+def test_what_an_environment_prints_from_c_stays_out_of_the_json():
+    Path("loud.py").write_text(
+        "import ctypes\nfrom tests.envs import Constant\nctypes.CDLL(None).puts(b'hello')"
+    )
+    quick = "runtime=inline", "preset=tiny", "steps=2", "eval.episodes=0", "tdmpc2.plan=false"
+    planfleet("train", "task=loud:Constant", "run_dir=run", *quick)
+    done = planfleet("eval", "run", "--json")
+    assert json.loads(done.stdout)["mean_return"] == 5
+    assert "hello" in done.stderr
