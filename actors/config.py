@@ -148,7 +148,7 @@ class EvalConfig(Settings):
     """Another task with the same spaces, on which to evaluate. All of `env` applies to it too."""
     kwargs: Keywords = Field(default={})
     """Overrides of `env.kwargs` for evaluation."""
-    policy_every: NonNegativeInt = 5
+    policy_every: NonNegativeInt = 10
     """One in so many evaluations also plays without the planner. With 0, none does."""
     video: bool | Literal["auto"] = "auto"
     """Show each evaluation's first episode in TensorBoard. `auto`: if images are observed."""

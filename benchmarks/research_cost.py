@@ -2,7 +2,8 @@
 
     python benchmarks/research_cost.py [--against COMMIT]
 
-With `--against`, it also times whole runs that use none of them beside that commit's.
+With `--against`, it also times whole runs that use none of them beside that commit's. `--set`
+then applies to this side's runs.
 """
 
 import statistics
@@ -60,9 +61,9 @@ def ratios(own: workloads.Call, plain: workloads.Call) -> list[float]:
     return [a / b for a, b in zip(times["own"], times["plain"], strict=True)]
 
 
-def run_seconds(folder: Path, environment: dict[str, str]) -> float:
+def run_seconds(folder: Path, words: list[str], environment: dict[str, str]) -> float:
     start = time.monotonic()
-    Training(folder, _RUN, **environment).finish()
+    Training(folder, [*_RUN, *words], **environment).finish()
     return time.monotonic() - start
 
 
@@ -83,9 +84,9 @@ def main() -> None:
     found["the subclass's plan"] = ratios(workloads.plan(own, 4), workloads.plan(plain, 4))
     if args.against:
         with checked_out(args.against) as earlier:
-            sides = {"before": earlier, "now": {}}
+            sides = {"before": ([], earlier), "now": (args.settings, {})}
             times = [
-                [run_seconds(args.out / f"{name}-{number}", sides[name]) for name in sides]
+                [run_seconds(args.out / f"{name}-{number}", *sides[name]) for name in sides]
                 for number in range(args.rounds + 1)
             ]
         # The first round fills the cache of kernels.

@@ -73,12 +73,14 @@ class EvaluationScheduler:
             self._roles.fleet.evaluate(request)
 
     def _compares(self, candidate: _Candidate, number: int) -> bool:
-        """Whether it also plays without the planner. The run would wait for that in the last."""
+        """Whether it also plays without the planner. That delays the last, and a run's goal."""
         if not (every := self._config.eval.policy_every):
             return False
-        if candidate.is_last and every > 1:
+        if every == 1:
+            return True
+        if candidate.is_last:
             return not self._logger.findings.has_compared
-        return (number - 2) % every == 0
+        return self._config.stop_at_return is None and (number - 2) % every == 0
 
     def abandon(self) -> None:
         self._candidate = None
