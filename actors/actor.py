@@ -9,6 +9,7 @@ import numpy as np
 
 from planfleet.actors.chunker import Chunker, Step
 from planfleet.actors.config import DEFAULT_MAX_STEPS
+from planfleet.actors.envs.batches.native import NativeBatch
 from planfleet.actors.envs.batches.opening import open_batch
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.actors.history import History
@@ -21,6 +22,7 @@ from planfleet.common.specs import TaskSpec
 
 if TYPE_CHECKING:
     from planfleet.actors.controller import Controller
+    from planfleet.actors.on_device import Recorder
 
 _STEPS_PER_MEASURE = 7
 """The change of actions is a sample, since measuring each step would slow a small policy down."""
@@ -57,6 +59,7 @@ class Actor:
         self._algorithm, self._spec, self._compute = algorithm, spec, compute
         self._history = History(spec, envs)
         self._controller: Controller | None = None
+        self._recorder: Recorder | None = None
         self._policy_seed = derive_seed(seed, Use.POLICY, number, incarnation)
         self._rng = np.random.default_rng(derive_seed(seed, Use.WARMUP, number, incarnation))
         extras = algorithm.data_needs(spec).extras
@@ -82,10 +85,14 @@ class Actor:
 
     def build_policy(self) -> Controller:
         from planfleet.actors.controller import Controller
+        from planfleet.actors.on_device import Recorder, can_record
 
         controller = Controller(self._algorithm, self._spec, self._envs.size, self._compute)
         controller.seed(self._policy_seed)
         controller.history, self._controller = self._history, controller
+        envs, device = self._envs, self._compute.device
+        if isinstance(envs, NativeBatch) and can_record(envs, self._spec, device):
+            self._recorder = Recorder(envs, controller, self._spec, device)
         return controller
 
     def warm_up(self, weights: Weights) -> Iterator[None]:
@@ -100,24 +107,26 @@ class Actor:
         if self._pending:
             self._envs.set_attributes(self._pending)
             self._pending = {}
+        if self._recorder and not random:
+            if not self._recorder.step():
+                self.catch_up()
+            return
+        self.catch_up()
         obs, is_first = self._envs.obs, self._envs.is_first
         if random:
             action, extras = self._history.act_randomly(obs, is_first, self._rng), self._no_extras
         else:
             action, extras = self.controller.act(obs, is_first, explore=True)
         outcome = self._envs.step(action)
-        self._steps += 1
-        if not random and self._action is not None and self._steps % _STEPS_PER_MEASURE == 0:
-            changes = self._spec.action.changes(self._action, action)[~is_first & ~outcome.idle]
-            totals.add(self._acting, "action_change", float(changes.sum()), changes.size)
-        self._action = action
-        self._lengths += 1
-        if (ended := outcome.terminated | outcome.truncated).any():
-            self._note_endings(ended, outcome.dropped)
-            self._cause = outcome.cause or self._cause
-        self._chunker.add(Step(obs, is_first, action, extras, outcome, self.version or 0))
+        self._keep(Step(obs, is_first, action, extras, outcome, self.version or 0), random)
+
+    def catch_up(self) -> None:
+        """Takes in the steps that are still on a simulator's device. Their faults show now."""
+        for step in self._recorder.play_back() if self._recorder else ():
+            self._keep(step, random=False)
 
     def flush(self) -> list[Chunk]:
+        self.catch_up()
         return self._chunker.flush()
 
     def report(self) -> ActorReport:
@@ -129,6 +138,20 @@ class Actor:
         return ActorReport(
             self.number, self.version, dropped, waited, endings, cause, logged, acting
         )
+
+    def _keep(self, step: Step, random: bool) -> None:
+        action, outcome = step.action, step.outcome
+        self._steps += 1
+        if not random and self._action is not None and self._steps % _STEPS_PER_MEASURE == 0:
+            goes_on = ~step.is_first & ~outcome.idle
+            changes = self._spec.action.changes(self._action, action)[goes_on]
+            totals.add(self._acting, "action_change", float(changes.sum()), changes.size)
+        self._action = action
+        self._lengths += 1
+        if (ended := outcome.terminated | outcome.truncated).any():
+            self._note_endings(ended, outcome.dropped)
+            self._cause = outcome.cause or self._cause
+        self._chunker.add(step)
 
     def _note_endings(self, ended: np.ndarray, dropped: np.ndarray) -> None:
         """Without a time limit, a fault may be the only end that an episode can have."""

@@ -87,13 +87,17 @@ class Controller:
 
         It takes all of `spec.observed`, but needs privileged parts only to explore.
         """
-        inputs = self._inputs(self.history, obs, is_first)
-        self.moment, noise = (
-            Moment(inputs, self.state),
-            noise or self._noise(explore, self._generator),
-        )
+        action, extras = self.decide(self._inputs(self.history, obs, is_first), explore, noise)
+        return self.history.execute(action.cpu().numpy(), obs), to_arrays(extras)
+
+    def decide(
+        self, inputs: Inputs, explore: bool, noise: Tensors | None = None
+    ) -> tuple[torch.Tensor, Tensors]:
+        """The part of `act` that stays on the device. The action is in the algorithm's form."""
+        self.moment = Moment(inputs, self.state)
+        noise = noise or self._noise(explore, self._generator)
         action, self.state, extras = self.policy.act(inputs, self.state, noise, explore)
-        return self.history.execute(action.detach().cpu().numpy(), obs), to_arrays(extras)
+        return action.detach(), extras
 
     def preview(self, obs: Arrays, is_first: np.ndarray) -> Moment:
         """What `act` would start from. If all episodes start, there may be any number of them."""

@@ -7,15 +7,7 @@ from torch import Tensor
 
 from planfleet.common.protocols import Inputs
 from planfleet.common.specs import TaskSpec
-
-
-def limit_change(action: Tensor, before: Tensor, is_free: Tensor | None, most: Tensor) -> Tensor:
-    """Keeps the continuous values within `most` of those `before`, but where it `is_free`."""
-    count = len(most)
-    own, before = action[..., :count], before[..., :count]
-    limited = own.maximum(before - most).minimum(before + most)
-    limited = limited if is_free is None else torch.where(is_free, own, limited)
-    return limited if count == action.shape[-1] else torch.cat([limited, action[..., count:]], -1)
+from planfleet.common.tensor_actions import limit_change
 
 
 class Smoothness:

@@ -70,7 +70,7 @@ def run_seconds(folder: Path, words: list[str], environment: dict[str, str]) -> 
 def main() -> None:
     parser = arguments(__doc__, "research-cost")
     parser.add_argument("--against", metavar="COMMIT")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=4)
     args = parser.parse_args()
     tune_process(1)
     sys.path.append(str(Path(__file__).parent.parent))
@@ -85,12 +85,12 @@ def main() -> None:
     if args.against:
         with checked_out(args.against) as earlier:
             sides = {"before": ([], earlier), "now": (args.settings, {})}
-            times = [
-                [run_seconds(args.out / f"{name}-{number}", *sides[name]) for name in sides]
-                for number in range(args.rounds + 1)
-            ]
-        # The first round fills the cache of kernels.
-        found[f"a run, against {args.against}"] = [now / before for before, now in times[1:]]
+            times: dict[str, list[float]] = {name: [] for name in sides}
+            for number in range(args.rounds + 1):
+                for name in sorted(sides, reverse=bool(number % 2)):
+                    times[name].append(run_seconds(args.out / f"{name}-{number}", *sides[name]))
+        pairs = list(zip(times["now"], times["before"], strict=True))[1:]  # The first compiles.
+        found[f"a run, against {args.against}"] = [now / before for now, before in pairs]
     lines = [f"{name}: {spread(values, '.3f')} times as long" for name, values in found.items()]
     show({name: statistics.median(values) for name, values in found.items()}, lines, args)
 

@@ -142,7 +142,7 @@ class ActionSpec(ArraySpec):
 
 
 class Layout:
-    """Tables for converting between the forms. `commands/export/graph.py` does so in torch."""
+    """Tables for converting between the forms. `tensor_actions.py` does so in torch."""
 
     def __init__(self, spec: ActionSpec) -> None:
         parts = [part for part, _ in spec.spans()]

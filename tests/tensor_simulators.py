@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 
@@ -77,3 +77,30 @@ class TorchVectorEnv(VectorEnv):
         self.single_observation_space = self.inner.single_observation_space
         self.single_action_space = self.inner.single_action_space
         self.reset, self.step = self.inner.reset, self.inner.step
+
+
+class Steered(IsaacLab):
+    """It observes its last action. At its step `at`, it commits the `fault`."""
+
+    def __init__(self, num_envs, fault=None, at=4, is_nested=False):
+        super().__init__(num_envs)
+        self.fault, self.left, self.push = fault, at, torch.zeros(num_envs, 2)
+        self.single_observation_space["push"] = Box(-9, 9, (2,))
+        if is_nested:
+            self.single_action_space = Dict(gear=Discrete(3, start=1), push=Box(-1, 3, (2,)))
+
+    def step(self, action):
+        self.left -= 1
+        if self.left == 0 and self.fault == "raises":
+            raise RuntimeError("the solver diverged")
+        push = action["push"] / action["gear"][:, None] if isinstance(action, dict) else action
+        self.push[:] = push
+        obs, *others = super().step(push.zero_())
+        if self.left == 0 and self.fault == "lacks":
+            del obs["push"]
+        if self.left == 0 and self.fault == "nan":
+            obs["push"] = torch.where(self.clock[:, :1] == 2, torch.nan, self.push)
+        return obs, *others
+
+    def _obs(self):
+        return super()._obs() | {"push": self.push}

@@ -193,6 +193,8 @@ class InlineFleet:
                 if weights is not None and actor.version != weights.version:
                     actor.controller.load(weights)
                 actor.step(random)
+                if steps == 1:
+                    actor.catch_up()
         except RoleFailure as failure:
             failure.delivered = self._remove(actor)
             self._events.append(failure)

@@ -19,6 +19,7 @@ from examples.control_loop import Policy, make_env
 from planfleet import InputError, RunError
 from planfleet.commands.export import graph, ports
 from planfleet.commands.export.command import export
+from planfleet.common.tensor_actions import TensorActions
 from planfleet.deploy.settings.sources import from_mapping
 from tests.commands.policies import drawn_policy
 from tests.conftest import ROOT
@@ -148,9 +149,9 @@ def test_an_untrained_planner_whose_candidates_all_tie_exports():
 
 
 def test_a_file_that_acts_otherwise_is_not_written(monkeypatch):
-    execute = graph._Actions.execute
+    execute = TensorActions.execute
     monkeypatch.setattr(
-        graph._Actions, "execute", lambda own, raw_action, legal: execute(own, -raw_action, legal)
+        TensorActions, "execute", lambda own, raw_action, legal: execute(own, -raw_action, legal)
     )
     FILE.write_text("an earlier file")
     with pytest.raises(RunError, match=r"agrees with the agent in only 0 of"):

@@ -1,7 +1,7 @@
 """A batch that is one simulator: a Gymnasium `VectorEnv`, in any of its autoreset modes."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from planfleet.actors.envs.info_log import BatchLog
 from planfleet.actors.envs.masks import find_mask, read_mask, read_moment, with_own_masks
 from planfleet.actors.envs.outcomes import newest_success, read_flag, read_reward
 from planfleet.actors.envs.suites.tasks import Task
-from planfleet.actors.envs.suites.tensor_adapter import as_tensors
+from planfleet.actors.envs.suites.tensor_adapter import TensorSimulator, as_tensors
 from planfleet.actors.rendering.pictures import take_picture
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import FAULTS, InputError
@@ -82,10 +82,19 @@ class NativeBatch:
         attributes.set_on(self._env, self._attributes)
         self._faults.retry(self._start, seeds[0])
 
+    @property
+    def tensor_simulator(self) -> TensorSimulator | None:
+        """None if there are wrappers around it. A fault may replace it."""
+        return self._env if isinstance(self._env, TensorSimulator) else None
+
     def step(self, action: np.ndarray) -> Outcome:
+        return self.take_in(action, partial(self._simulate, action))
+
+    def take_in(self, action: np.ndarray, simulate: Callable[[], Any]) -> Outcome:
+        """For a step whose results, or whose fault, come from `simulate`."""
         before, idle, none = self.obs, self._resetting, np.zeros(self.size, bool)
         try:
-            return self._step(action)
+            return self._step(action, simulate)
         except InputError:
             raise
         except FAULTS:
@@ -130,12 +139,14 @@ class NativeBatch:
         self.is_first, self._resetting = np.ones(self.size, bool), np.zeros(self.size, bool)
         self._steps, self._success = np.zeros(self.size, int), np.full(self.size, np.nan)
 
-    def _step(self, action: np.ndarray) -> Outcome:
+    def _simulate(self, action: np.ndarray) -> Any:
+        own = self._spec.action.unpack(action)
+        return self._env.step(as_tensors(own, self._device) if self._spec.takes_tensors else own)
+
+    def _step(self, action: np.ndarray, simulate: Callable[[], Any]) -> Outcome:
         if not np.isfinite(action).all():
             raise ValueError("the policy's action is not finite")
-        own = self._spec.action.unpack(action)
-        own = as_tensors(own, self._device) if self._spec.takes_tensors else own
-        raw, *results, info = self._env.step(own)
+        raw, *results, info = simulate()
         raw, info = self._masked(raw, info)
         idle, reward = self._resetting, read_reward(results[0], (self.size,))
         terminated = read_flag("terminated", results[1], idle.shape) & ~idle

@@ -1,6 +1,6 @@
 """ManiSkill's, Isaac Lab's and mjlab's batched simulators behind Gymnasium's `VectorEnv`.
 
-All three take and give torch tensors, and reuse them. Each crosses to the host whole, once a step.
+All three take and give torch tensors, and reuse them.
 """
 
 from collections.abc import Mapping
@@ -11,10 +11,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from planfleet.common import nests
-from planfleet.common.arrays import numbers
 
 _LAST_OBS = ("final_obs", "final_observation")
-_KEPT_AT_RESET = ("success", "is_success")
 
 
 def is_tensor_simulator(env: Any) -> bool:
@@ -33,7 +31,7 @@ class TensorSimulator(VectorEnv[Any, Any, Any]):
 
     def __init__(self, env: Any) -> None:
         self.inner, base = env, getattr(env, "unwrapped", env)
-        self.num_envs, self._device = base.num_envs, base.device
+        self.num_envs, self.device = base.num_envs, base.device
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.render_mode = getattr(base, "render_mode", None)
         self.single_observation_space = _space(base.single_observation_space)
@@ -43,24 +41,25 @@ class TensorSimulator(VectorEnv[Any, Any, Any]):
         self._resets_by = _take_over_resets(env, base)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return _on_host(self.inner.reset(seed=seed)[0]), {}
+        return _on_host(_copied(self.inner.reset(seed=seed)[0])), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        *results, info = self.inner.step(as_tensors(actions, self._device))
-        obs, reward, terminated, truncated = map(_on_host, results)
-        info, ended = dict(info), np.flatnonzero(np.logical_or(terminated, truncated))
-        given = [info.pop(key) for key in _LAST_OBS if key in info]  # It may be a stale one.
-        if ended.size and self._resets_by is not None:
-            info |= {key: _on_host(info[key]) for key in _KEPT_AT_RESET if key in info}
-            info["final_obs"], log = obs, dict(info.get("log", ()))
-            obs, after = self._reset_some(as_tensors(ended, self._device))
-            info["log"] = log | dict(after.get("log", ()))  # Episodes' totals come with the reset.
-        elif ended.size and given:
-            info["final_obs"] = _on_host(given[0])
+        return _on_host(self.step_on_device(as_tensors(actions, self.device)))
+
+    def step_on_device(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Takes tensors, and returns copies that stay where they are."""
+        obs, reward, terminated, truncated, info = _copied(tuple(self.inner.step(actions)))
+        for key in _LAST_OBS:
+            if key in info:
+                info["final_obs"] = info.pop(key)
+        if self._resets_by is not None and len(ended := (terminated | truncated).nonzero()):
+            info["final_obs"], (obs, after) = obs, self._reset_some(ended[:, 0])
+            # Episodes' totals come with the reset.
+            info["log"] = info.get("log", {}) | _copied(after.get("log", {}))
         return obs, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        return _on_host(self.inner.render())
+        return _on_host(_copied(self.inner.render()))
 
     def close_extras(self, **_: Any) -> None:
         self.inner.close()
@@ -70,7 +69,7 @@ class TensorSimulator(VectorEnv[Any, Any, Any]):
             obs, info = self.inner.reset(env_ids=which)
         else:
             obs, info = self.inner.reset(options={"env_idx": which})
-        return _on_host(obs), info
+        return _copied(obs), info
 
 
 def as_tensors(actions: Any, device: Any) -> Any:
@@ -102,9 +101,19 @@ def _time_limit(env: Any, base: Any) -> int | None:
     return getattr(base, "max_episode_length", None)
 
 
+def _copied(nest: Any) -> Any:
+    """In types that NumPy has too."""
+
+    def copy(value: Any) -> Any:
+        if not hasattr(value, "detach"):
+            return value.copy() if isinstance(value, np.ndarray) else value
+        return value.detach().float() if "bfloat" in str(value.dtype) else value.detach().clone()
+
+    return nests.mapped(copy, nest)
+
+
 def _on_host(nest: Any) -> Any:
-    """Copies."""
-    return nests.mapped(lambda values: np.array(numbers(values)), nest)
+    return nests.mapped(lambda own: own.cpu().numpy() if hasattr(own, "detach") else own, nest)
 
 
 def _space(space: Any) -> Any:
