@@ -65,7 +65,7 @@ class Recorder:
         results: Any
         try:
             own = nests.assemble(self._actions.parts(action.nan_to_num()))
-            results = simulator.step_on_device(own)
+            results = self._without_unused(*simulator.step_on_device(own))
         except FAULTS as fault:
             results = fault
         self._records.append(_Record(stored, extras, self._controller.version or 0, results))
@@ -108,6 +108,16 @@ class Recorder:
         limited = self._actions.limit(raw_action, previous, is_first)
         action, self._previous = self._actions.execute(limited, None)
         return action, {name: own.detach().clone() for name, own in extras.items()}
+
+    def _without_unused(self, obs: Any, *others: Any) -> tuple[Any, ...]:
+        """Groups that the run does not read, such as a camera's, would fill the device."""
+        *flags, info = others
+        if isinstance(obs, dict):
+            unused = obs.keys() - {part.place[0] for part in self._spec.obs.values()}
+            for groups in (obs, info.get("final_obs", {})):
+                for name in unused:
+                    groups.pop(name, None)
+        return obs, *flags, info
 
     def _observe(self, obs: Any, _reward: Any, terminated: Any, truncated: Any, _info: Any) -> None:
         """What is not finite becomes 0, so that the policy lasts until the fault is seen."""

@@ -19,16 +19,17 @@ from planfleet.common.specs import TASK, ObsSpec, TaskSpec
 def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
     """Refuses tasks that padding cannot reconcile."""
     specs, (first, *_) = list(tasks.values()), tasks
+    widest = max(tasks, key=lambda name: len(tasks[name].max_action_change))
     for name, spec in tasks.items():
         if spec.batch_size is not None:
             raise InputError(
                 f"task={name} makes a batch of {spec.batch_size}, and among several tasks it must "
                 "make one of any size. Give its factory a num_envs parameter."
             )
-        if spec.max_action_change != specs[0].max_action_change:
+        if spec.max_action_change != tasks[widest].max_action_change[: len(spec.max_action_change)]:
             raise InputError(
                 f"env.max_action_change needs tasks whose actions have the same ranges, and those "
-                f"of {first} and {name} differ."
+                f"of {widest} and {name} differ."
             )
         if spec.masked != specs[0].masked:
             raise InputError(f"Of {first} and {name}, only one masks its actions. Both must.")
@@ -44,6 +45,7 @@ def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
             "obs": parts | {TASK: number},
             "action": _join_actions({name: spec.action for name, spec in tasks.items()}),
             "episode_steps": max(limits) if all(limits) else None,
+            "max_action_change": tasks[widest].max_action_change,
             "symmetry": None,
             "tasks": dict(tasks),
         }

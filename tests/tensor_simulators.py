@@ -104,3 +104,11 @@ class Steered(IsaacLab):
 
     def _obs(self):
         return super()._obs() | {"push": self.push}
+
+
+class Diverging(Mjlab):
+    """Environment 3 never gets past its third step."""
+
+    def _obs(self):
+        is_lost = (self.clock[:, :1] == 3) & (self.clock[:, 2:] == 3)
+        return super()._obs() | {"policy": torch.where(is_lost, torch.nan, self.clock)}

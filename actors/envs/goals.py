@@ -9,6 +9,7 @@ import numpy as np
 from planfleet.actors.envs import faults, wrappers
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.common.arrays import numbers
+from planfleet.common.errors import FAULTS, InputError
 from planfleet.common.messages import HINDSIGHT_GOAL, IN_HINDSIGHT, Bundle
 from planfleet.common.reports import log
 from planfleet.common.specs import ACHIEVED_GOAL, DESIRED_GOAL, TaskSpec
@@ -93,12 +94,18 @@ class _Rule:
 
     def _one_by_one(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         pairs = zip(achieved, desired, strict=True)
-        return np.array([numbers(self._method(*pair, {}), ()) for pair in pairs])
+        try:
+            return np.array([numbers(self._method(*pair, {}), ()) for pair in pairs])
+        except KeyError as error:
+            raise InputError(
+                f"replay.hindsight calls {self._method.__name__} with an empty info, in which it "
+                f"looked for {error}. Compute that from the two goals."
+            ) from error
 
     def _agrees(self, achieved: np.ndarray, desired: np.ndarray) -> bool:
         expected = self._one_by_one(achieved, desired)
         try:
             found = numbers(self._method(achieved, desired, {}), expected.shape)
-        except (ValueError, TypeError, IndexError):
+        except FAULTS:
             return False
         return bool(np.allclose(found, expected))

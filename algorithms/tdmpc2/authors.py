@@ -117,7 +117,7 @@ def _read(path: Path) -> Tensors:
         raise InputError(f"{path} is not a TD-MPC2 checkpoint: it holds no model.")
     tensors = {str(name): t for name, t in state.items() if not _IGNORED.fullmatch(str(name))}
     for name, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
+        if not isinstance(tensor, Tensor) or tensor.is_meta or tensor.layout != torch.strided:
             raise InputError(f"{path} is not a TD-MPC2 checkpoint: its {name} is no tensor.")
         if not tensor.isfinite().all():
             raise InputError(f"{path} is damaged: its {name} is not finite.")

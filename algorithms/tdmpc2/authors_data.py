@@ -5,6 +5,7 @@ classes, whose own versions could not read each other's files.
 """
 
 import re
+import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,27 +40,51 @@ _STAND_INS: list[Any] = [
 ]
 
 
-def read(path: Path) -> Episodes:
+def read(path: Path, tasks: int) -> Episodes:
+    """`tasks` counts those that it may be of."""
+    columns = _columns(path)
+    found = {}
+    for name, dimensions in [("obs", 3), ("action", 3), ("reward", 2)]:
+        found[name] = _mapped(path, name, columns.get(name), [dimensions])
+    count, rows = found["reward"].shape
+    numbers = np.zeros(count)
+    if "task" in columns or tasks > 1:
+        numbers = _mapped(path, "task", columns.get("task"), [1, 2])
+    if any(own.shape[:2] != (count, rows) for own in found.values()) or len(numbers) != count:
+        raise InputError(f"{path} is damaged: its columns differ in their lengths.")
+    if not numbers.size or rows < 2:
+        raise InputError(f"{path} holds no steps.")
+    return Episodes(**found, task=(numbers[:, 0] if numbers.ndim > 1 else numbers).astype(int))
+
+
+def _columns(path: Path) -> dict[str, Any]:
+    """Tensors without their values. torch's own mapping counts as memory, and can be refused."""
     try:
-        with torch.serialization.safe_globals(_STAND_INS):
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        with zipfile.ZipFile(path) as archive, torch.serialization.safe_globals(_STAND_INS):
+            is_compressed = any(entry.compress_type for entry in archive.infolist())
+            content = torch.load(path, map_location="meta", weights_only=True)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except Exception as error:  # Its readers raise all kinds, and advise turning the guard off.
         if code := re.search(r"GLOBAL (\S+)", str(error)):
             raise InputError(f"{path} is refused: loading it would run {code[1]}.") from None
-        raise InputError(f"{path} is cut short, damaged, or not from torch.save.") from None
+        raise InputError(f"{path} is cut short, damaged, or no zip file from torch.save.") from None
+    if is_compressed:
+        raise InputError(f"{path} has been compressed. Load it, and torch.save it again.")
     columns = getattr(content, "_tensordict", content)
-    found = {}
-    for name, dimensions in [("obs", 3), ("action", 3), ("reward", 2)]:
-        column = columns.get(name) if isinstance(columns, dict) else None
-        if not isinstance(column, torch.Tensor) or column.dim() != dimensions:
-            raise InputError(f"{path} is not of TD-MPC2's data: it has no {name} for each episode.")
-        found[name] = column.detach().numpy()
-    count, rows = found["reward"].shape
-    tasks = columns.get("task", torch.zeros(count))
-    if any(own.shape[:2] != (count, rows) for own in found.values()) or len(tasks) != count:
-        raise InputError(f"{path} is damaged: its columns differ in their lengths.")
-    if not count or rows < 2:
-        raise InputError(f"{path} holds no steps.")
-    return Episodes(**found, task=(tasks[:, 0] if tasks.dim() > 1 else tasks).long().numpy())
+    return columns if isinstance(columns, dict) else {}
+
+
+def _mapped(path: Path, name: str, column: Any, dimensions: list[int]) -> np.ndarray:
+    if not isinstance(column, torch.Tensor) or column.dim() not in dimensions:
+        raise InputError(f"{path} is not of TD-MPC2's data: it has no {name} for each episode.")
+    try:
+        dtype = np.dtype(str(column.dtype).removeprefix("torch."))
+        start: Any = column.untyped_storage()._checkpoint_offset
+        start += column.storage_offset() * dtype.itemsize
+        strides = [stride * dtype.itemsize for stride in column.stride()]
+        return np.ndarray(column.shape, dtype, np.memmap(path, mode="r"), start, strides)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{path}: its {name}, of {column.dtype}, cannot be read ({error})."
+        ) from None

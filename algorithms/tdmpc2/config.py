@@ -323,6 +323,7 @@ class TDMPC2Config(Hooks):
     def unused_keys(self) -> dict[str, str]:
         idle = {} if self.follow_policy else dict.fromkeys(_DEVIATION_KEYS, "follow_policy=false")
         idle |= {} if self.plan else dict.fromkeys([*_PLANNER_KEYS, *_EXPLORING_KEYS], "plan=false")
+        idle.pop("action_change_weight", None)  # The policy network pays it too.
         if "skip_connection" in self.model_fields_set and not self.skip_connection:
             idle["observation_weight"] = "skip_connection=false"
         return {f"tdmpc2.{key}": f"tdmpc2.{reason}" for key, reason in idle.items()}

@@ -169,6 +169,9 @@ def _for_many_envs(
     A planner's size that is given stands, with all that the preset has to go with it.
     """
     found = usual.method.many_envs_defaults(actors.total_envs, actors.envs, gpu)
+    if actors.gpus == 0:  # The planner is then the CPU's.
+        batch = {key: value for key, value in found.items() if key.endswith("batch_size")}
+        found = usual.method.many_envs_defaults(actors.total_envs, actors.envs, False) | batch
     if any(key.endswith((".candidates", ".elites", "_candidates", ".plan")) for key in given):
         found = {key: value for key, value in found.items() if key.endswith("batch_size")}
     times = actors.total_envs // _USUAL_ENVS
@@ -251,7 +254,10 @@ def _check_effects(config: RunConfig, given: dict[str, Setting], spec: TaskSpec 
     unused = config.unused_keys() | (config.unused_with(spec) if spec else {})
     for key in typed:
         if key in unused:
-            raise InputError(f"{key} has no effect with {unused[key]}.")
+            cause = unused[key].partition("=")[0]
+            is_derived = cause.endswith(".plan") and cause not in given
+            more = f", the default here. Set {cause}=true" * is_derived
+            raise InputError(f"{key} has no effect with {unused[key]}{more}.")
     preset = config.method.presets[config.preset]
     if "preset" in typed and preset.keys() <= given.keys():
         for key, value in preset.items():

@@ -41,7 +41,7 @@ class ExportedPolicy:
         """Returns the action for an observation, both in the environment's own units.
 
         `mask` is flat, and so is a nested action, whose parts are in `arrays`, named such as
-        `action.grip`.
+        `action.grip`. An observation that is not finite raises `ValueError`, and changes nothing.
         """
         for port in self.about["inputs"]:
             array = self.arrays[port["name"]]
@@ -62,6 +62,8 @@ class ExportedPolicy:
             if value.shape != array.shape[1:]:
                 raise ValueError(f"{port['name']} needs {array.shape[1:]}, not {value.shape}.")
             array[0] = value
+            if port["role"] == "observation" and not np.isfinite(array).all():
+                raise ValueError(f"{port['name']} is not finite.")
         self._session.run_with_iobinding(self._binding)
         self._is_first = False
         return self.arrays["action"][0].copy()

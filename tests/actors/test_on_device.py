@@ -104,3 +104,13 @@ def test_a_fault_ends_the_episodes_at_its_own_step(fault, cause, kept):
     for chunk in chunks + later:
         np.testing.assert_equal(np.diff(chunk.obs["policy"], axis=0) - [0, 0, 1], 0)
         np.testing.assert_equal(chunk.obs["push"][1:], chunk.action)
+
+
+def test_where_resets_are_ours_an_environment_that_diverges_starts_anew_alone():
+    actor = make_actor("Diverging")
+    chunks = collect(actor, 8)
+    assert actor.report().dropped_steps == 2
+    steps = Counter()
+    for chunk in chunks:
+        steps[chunk.stream.env] += len(chunk.reward)
+    assert steps == {0: 8, 1: 8, 2: 8, 3: 6}

@@ -225,3 +225,5 @@ def test_an_observation_that_is_not_finite_is_flagged_and_spoils_nothing():
     *others, valid = session.run(None, feeds)
     assert valid.tolist() == [True, False, False]
     assert all(np.isfinite(own).all() for own in others)
+    with pytest.raises(ValueError, match="obs is not finite"):
+        planfleet.ExportedPolicy(FILE).act(obs[1])

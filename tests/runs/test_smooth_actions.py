@@ -96,3 +96,11 @@ def test_an_exported_file_keeps_the_limit_from_each_episodes_second_step(plan, t
     assert changes(found).max() == pytest.approx(0.1, abs=1e-5)
     if not plan:
         np.testing.assert_allclose(found, played(planfleet.load(path, **settings)), atol=1e-4)
+
+
+def test_tasks_with_the_same_ranges_share_a_limit_whatever_their_numbers_of_actions():
+    quick = {"preset": "tiny", "runtime": "inline", "steps": 80, "updates_per_step": 0.05}
+    quick |= {"eval.episodes": 0, "env.max_action_change": 0.1}
+    run = planfleet.train(task="cartpole-swingup,reacher-easy", **quick)
+    changes = [np.abs(np.diff(e["action"], axis=0)).max() for e in planfleet.read_episodes(run.dir)]
+    assert changes == pytest.approx([0.1] * 4, abs=1e-6)

@@ -133,7 +133,8 @@ class Task:
             raise InputError(
                 f"env.camera has no effect on task={self.name}, which chooses its own view."
             )
-        return TensorSimulator(env) if is_tensor_simulator(env) else env
+        is_sized = callable(source) and "num_envs" in _open_parameters(source)
+        return TensorSimulator(env) if is_tensor_simulator(env, is_sized) else env
 
     def _from_factory(self, factory: Callable[..., Any], index: int, count: int) -> Any:
         """It gets what it has a parameter for. Only `index` wins over `env.kwargs`."""

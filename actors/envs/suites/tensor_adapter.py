@@ -15,13 +15,15 @@ from planfleet.common import nests
 _LAST_OBS = ("final_obs", "final_observation")
 
 
-def is_tensor_simulator(env: Any) -> bool:
-    """A single ManiSkill environment is none: it serves as an ordinary one."""
+def is_tensor_simulator(env: Any, is_sized: bool) -> bool:
+    """`is_sized`: it was made with `num_envs`. Otherwise a single ManiSkill one is ordinary."""
     base = getattr(env, "unwrapped", env)
     has_form = all(hasattr(base, name) for name in ("num_envs", "single_action_space", "device"))
     if not has_form or isinstance(base, VectorEnv):
         return False
-    return isinstance(env, VectorEnv) or not (_is_mani_skill(base) and base.num_envs == 1)
+    if isinstance(env, VectorEnv) or not _is_mani_skill(base) or base.num_envs > 1:
+        return True
+    return is_sized and "CPUGymWrapper" not in str(env)
 
 
 class TensorSimulator(VectorEnv[Any, Any, Any]):
@@ -52,7 +54,10 @@ class TensorSimulator(VectorEnv[Any, Any, Any]):
         for key in _LAST_OBS:
             if key in info:
                 info["final_obs"] = info.pop(key)
-        if self._resets_by is not None and len(ended := (terminated | truncated).nonzero()):
+        if self._resets_by is None:
+            return obs, reward, terminated, truncated, info
+        truncated = truncated | _is_broken((obs, reward), truncated)  # It alone starts anew.
+        if len(ended := (terminated | truncated).nonzero()):
             info["final_obs"], (obs, after) = obs, self._reset_some(ended[:, 0])
             # Episodes' totals come with the reset.
             info["log"] = info.get("log", {}) | _copied(after.get("log", {}))
@@ -99,6 +104,18 @@ def _time_limit(env: Any, base: Any) -> int | None:
     if isinstance(wrapped, gym.Wrapper) and wrapped.has_wrapper_attr("_max_episode_steps"):
         return wrapped.get_wrapper_attr("_max_episode_steps")
     return getattr(base, "max_episode_length", None)
+
+
+def _is_broken(nest: Any, flags: Any) -> Any:
+    """Like `flags`, whether each environment has a value that is not finite."""
+    found = flags.new_zeros(flags.shape)
+
+    def note(values: Any) -> None:
+        if hasattr(values, "isfinite") and values.is_floating_point():
+            found.logical_or_(~values.isfinite().reshape(len(flags), -1).all(1))
+
+    nests.mapped(note, nest)
+    return found
 
 
 def _copied(nest: Any) -> Any:

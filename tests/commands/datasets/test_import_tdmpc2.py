@@ -5,11 +5,14 @@ from pathlib import Path
 
 import minari
 import numpy as np
+import psutil
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import planfleet
 from planfleet import InputError
+from planfleet.algorithms.tdmpc2 import authors_data
 from planfleet.commands.datasets.import_tdmpc2 import import_data
 from planfleet.deploy.settings.sources import from_mapping
 from tests.commands.test_import_tdmpc2 import Trap
@@ -60,6 +63,7 @@ def saved(**changes):
         (lambda: saved(reward=torch.ones(3, 5) / 0), TASKS, "episode 0 holds a value that is not"),
         (saved, "cartpole-swingup", "task number 1, counted from 0, but .* has only 1"),
         (saved, "pendulum-spin,cartpole-swingup", "another list of tasks"),
+        (lambda: saved(task=None), TASKS, "has no task"),
         (saved, "", "such as task=mt30"),
     ],
 )
@@ -68,3 +72,18 @@ def test_a_file_that_cannot_be_converted_leaves_no_data_set(make, task, message)
     with pytest.raises(InputError, match=message):
         import_data("theirs", [OLD, Path("bad.pt")], from_mapping({"task": task}))
     assert not list(Path(os.environ["MINARI_DATASETS_PATH"]).rglob("*.hdf5"))
+
+
+def test_a_file_larger_than_memory_is_read():
+    """It is a sparse one, whose values were never written."""
+    episodes = 2 * (psutil.virtual_memory().total + psutil.swap_memory().total) // 4000
+    with torch.serialization.skip_data(materialize_fake_tensors=True), FakeTensorMode():
+        shapes = {
+            "obs": (episodes, 100, 8),
+            "action": (episodes, 100, 1),
+            "reward": (episodes, 100),
+        }
+        torch.save({name: torch.empty(shape) for name, shape in shapes.items()}, "huge.pt")
+    data = authors_data.read(Path("huge.pt"), tasks=1)
+    assert (data.obs.shape, data.obs[-1].any()) == (shapes["obs"], False)
+    Path("huge.pt").unlink()

@@ -46,7 +46,7 @@ def import_data(namespace: str, files: Sequence[Path], given: Sequence[Setting])
             stack.callback(writers[number].discard)
         with counting("converting", int(np.sum(counts)), "episodes") as advance:
             for file in files:
-                data = authors_data.read(file)
+                data = authors_data.read(file, len(config.tasks))
                 for number, writer in writers.items():
                     rows = np.flatnonzero(data.task == number)
                     for first in range(0, len(rows), _EPISODES_AT_ONCE):
@@ -61,7 +61,7 @@ def import_data(namespace: str, files: Sequence[Path], given: Sequence[Setting])
 
 def _count(file: Path, config: RunConfig) -> np.ndarray:
     """Each task's episodes."""
-    numbers, count = authors_data.read(file).task, len(config.tasks)
+    numbers = authors_data.read(file, count := len(config.tasks)).task
     if (beyond := numbers[(numbers < 0) | (numbers >= count)]).size:
         raise InputError(
             f"{file} has an episode of task number {beyond[0]}, counted from 0, but "
