@@ -112,3 +112,24 @@ class Diverging(Mjlab):
     def _obs(self):
         is_lost = (self.clock[:, :1] == 3) & (self.clock[:, 2:] == 3)
         return super()._obs() | {"policy": torch.where(is_lost, torch.nan, self.clock)}
+
+
+class ManiSkill(Mjlab):
+    """It never resets by itself, and is known by the module of one of its classes."""
+
+    __module__ = "mani_skill.envs"
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs)
+        self.cfg = SimpleNamespace()
+
+    def reset(self, seed=None, options=None):
+        return super().reset(env_ids=(options or {}).get("env_idx"))
+
+    def step(self, action):
+        self.cfg.auto_reset = False
+        return super().step(action)
+
+
+def mani_skill(num_envs):
+    return ManiSkill(num_envs)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -105,14 +104,3 @@ def test_each_stored_step_of_a_cart_follows_from_the_last(module, task, settings
     for obs in (episode["obs"] for episode in episodes):
         np.testing.assert_allclose(np.diff(obs[:, 0]), seconds * speed(obs), atol=1e-5)
     assert len({episode["obs"][0].tobytes() for episode in episodes}) == len(episodes)
-
-
-def test_a_factorys_batch_of_one_mani_skill_environment_is_still_a_batch():
-    pytest.importorskip("mani_skill.envs")
-
-    def make(num_envs):
-        return gym.make("PickCube-v1", num_envs=1, obs_mode="state", render_backend="none")
-
-    settings = QUICK | {"actors.envs": 1, "eval.episodes": 1, "steps": 120}
-    run = planfleet.train(task=make, **settings)
-    assert [len(episode["reward"]) for episode in finished(run.dir)] == [50, 50]

@@ -12,7 +12,7 @@ from planfleet.deploy.settings.sources import from_mapping
 from planfleet.deploy.startup.preflight import resolve_here
 from planfleet.deploy.store.policy_file import read_policy
 from tests.runs.folders import logged
-from tests.tensor_simulators import IsaacLab, Mjlab, TorchVectorEnv
+from tests.tensor_simulators import IsaacLab, Mjlab, TorchVectorEnv, mani_skill
 
 QUICK = {"runtime": "inline", "preset": "tiny", "learner.device": "cpu", "compile": False}
 QUICK |= {"env.action_bounds": 3, "actors.envs": 3, "eval.episodes": 3, "algorithm": "sac"}
@@ -105,3 +105,7 @@ def test_a_module_of_ones_own_wins_over_a_simulators_name_and_a_missing_one_is_n
         assert train("maniskill:make", steps=6).summary["steps"] >= 6
     finally:
         del sys.modules["maniskill"]
+
+
+def test_a_batch_of_one_mani_skill_environment_is_still_a_batch():
+    assert train(mani_skill, **{"eval.episodes": 1}).summary["eval_return"] == 3
