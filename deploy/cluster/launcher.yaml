@@ -1,4 +1,4 @@
-# For Ray's cluster launcher, on AWS. Set the image and the region, then:
+# For Ray's cluster launcher, on AWS. Set the Docker image, the region and the ImageId, then:
 #   ray up launcher.yaml
 #   ray exec launcher.yaml --tmux 'planfleet train task=walker-walk learner.device=cuda \
 #       ray.address=auto run_dir=/runs/walker resume=auto'
@@ -30,6 +30,9 @@ available_node_types:
     resources: {CPU: 0}  # It runs the driver and no role.
     node_config:
       InstanceType: m6i.xlarge
+      # An Ubuntu image of your region with Docker, NVIDIA's container toolkit and driver 580 or
+      # later, such as the newest Deep Learning Base GPU AMI. Ray's own choice predates CUDA 13.
+      ImageId: &image ami-00000000000000000
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
@@ -39,6 +42,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1

@@ -1,4 +1,5 @@
-# A run on Kubernetes, with the KubeRay operator. Set the image, then: kubectl apply -f rayjob.yaml
+# A run on Kubernetes, with KubeRay 1.5.1 or later, which authOptions needs. Set the image, then:
+#   kubectl apply -f rayjob.yaml
 # If the head is lost, KubeRay makes a new cluster, and resume=auto goes on from the volume.
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -34,6 +35,8 @@ spec:
           containers:
             - name: ray-head
               image: registry.example.com/planfleet:latest
+              env:
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void}  # Or it would see its node's GPUs.
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "2", memory: 8Gi}

@@ -42,6 +42,22 @@ def test_a_container_on_a_large_host_counts_its_own_cpus(files, cpus, monkeypatc
     Path("cpu").mkdir()
     for name, text in files.items():
         Path(name).write_text(text)
+    Path("own").write_text("1:cpu,cpuacct:/docker/abc\n0::/\n")
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", Path("own"))
     monkeypatch.setattr(machine, "_CGROUP", Path())
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
     assert machine.cpu_count() == cpus
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::", "slurm/job/memory.max"), ("4:memory:", "memory/slurm/job/memory.limit_in_bytes")],
+)
+def test_a_jobs_memory_is_that_of_a_cgroup_above_its_own(line, file, monkeypatch):
+    (step := Path(file).parent / "step").mkdir(parents=True)
+    (step / Path(file).name).write_text("max")
+    Path(file).write_text("8000000\n")
+    Path("own").write_text(f"{line}/slurm/job/step\n")
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(machine, "_CGROUP", Path())
+    assert machine.memory_bytes() == 8_000_000

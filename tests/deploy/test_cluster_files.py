@@ -1,4 +1,4 @@
-"""The files in deploy/cluster. `tests/runs/test_cli.py` runs the job array's script."""
+"""The files in deploy/cluster. `tests/runs/test_schedulers.py` runs those for Slurm."""
 
 import json
 import shlex
@@ -24,6 +24,7 @@ def test_the_launcher_file_fits_rays_schema_and_asks_for_a_token():
     launcher = yaml.safe_load((FOLDER / "launcher.yaml").read_text())
     jsonschema.validate(launcher, schema)
     assert launcher["auth_mode"] == "token"
+    assert all("ImageId" in own["node_config"] for own in launcher["available_node_types"].values())
 
 
 def test_the_rayjob_resumes_a_run_that_is_on_its_volume():

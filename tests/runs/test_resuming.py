@@ -299,3 +299,12 @@ def test_sigusr1_saves_and_neither_a_kill_nor_sigterm_to_every_process_loses_tha
     planfleet.resume(RUN, runtime="inline", max_seconds=1e-9)
     assert summary(RUN)["steps"] >= saved["checkpoint_steps"]
     assert_sound(RUN)
+
+
+def test_files_that_nfs_leaves_in_place_of_open_ones_do_not_stop_tidying():
+    quick = {"runtime": "inline", "preset": "tiny", "eval.episodes": 0, "checkpoint.keep": 1}
+    run = planfleet.train(task="tests.envs:Counting", algorithm="sac", steps=8, **quick)
+    for folder in (run.dir / "checkpoints").iterdir():
+        (folder / ".nfs000000000001").mkdir()  # Like those, it cannot be unlinked.
+    assert planfleet.resume(run.dir, steps=16).summary["checkpoint_steps"] == 16
+    assert len(list(run.dir.glob("checkpoints/*/learner.safetensors"))) == 1

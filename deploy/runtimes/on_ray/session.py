@@ -108,7 +108,8 @@ def _start_process(
             "metrics_agent_port": -1,
             "metrics_export_port": -1,
             "num_prestart_python_workers": _FIRST_WORKERS,
-            "maximum_startup_concurrency": max(hardware.cpus, _FIRST_WORKERS),
+            # Ray warns of a leak once there are four times as many workers.
+            "maximum_startup_concurrency": max(2 * hardware.cpus, 16),
         }
         flags["undefok"] = ",".join(flags)  # A later Ray that lacks one ignores it.
         command = [*command, *(f"--{name}={value}" for name, value in flags.items())]

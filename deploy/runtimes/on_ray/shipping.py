@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from ray import cloudpickle
 
 from planfleet.common import fingerprints, references
-from planfleet.common.errors import FAULTS, InputError
+from planfleet.common.errors import FAULTS, InputError, RunError
 from planfleet.deploy.runtimes.on_ray.code_archive import CodeArchive
 from planfleet.deploy.settings import code
 from planfleet.deploy.settings.schema import RunConfig
@@ -52,6 +52,13 @@ class Shipment:
         return partial(self._call, cloudpickle.dumps(function))
 
     def _call(self, pickled: bytes, *arguments: Any) -> Any:
+        try:
+            _ = self.archives or Path.cwd()
+        except FileNotFoundError:  # MKL would end the process for that, and not say why.
+            raise RunError(
+                "This node's copy of the job's working folder has been deleted. If several Ray "
+                "nodes run on one machine, give each a --temp-dir of its own."
+            ) from None
         sys.path += [place for place in self.search_path if place not in sys.path]
         for archive in reversed(self.archives):
             os.chdir(folder := archive.unpack())
