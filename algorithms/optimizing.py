@@ -12,9 +12,12 @@ from torch import Tensor, nn
 
 from planfleet.algorithms.networks.dense import Layers
 from planfleet.algorithms.networks.layers import MLP, Ensemble
+from planfleet.common import peers
 from planfleet.common.protocols import Tensors
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
+_LOSS = ""
+"""No parameter has this name."""
 
 
 class ClippedAdam:
@@ -50,8 +53,10 @@ class ClippedAdam:
     def step(self, loss: Tensor, grads: Tensors, rate: float | Tensor = 1.0) -> Tensor:
         """Unless the loss or gradient is not finite. Returns the unclipped norm.
 
-        `rate` multiplies the learning rates.
+        `rate` multiplies the learning rates. Several learners take the same step, or all skip it.
         """
+        grads = peers.averaged(grads | {_LOSS: loss})
+        loss = grads.pop(_LOSS)
         norm = torch.stack(torch._foreach_norm(list(grads.values()))).norm()
         # The kernel reads both on the device, so a GPU is never waited for.
         excess = ((norm + 1e-6) / self._max_norm).clamp(min=1)

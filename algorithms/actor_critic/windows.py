@@ -8,6 +8,7 @@ from torch import Tensor
 from planfleet.algorithms.acceleration.trees import leaves, mapped
 from planfleet.algorithms.actor_critic.networks import Actor, Critic
 from planfleet.algorithms.networks.distributions import ActionDistribution
+from planfleet.common import peers
 from planfleet.common.protocols import FIRST, Batch
 
 
@@ -41,7 +42,7 @@ def after_burn_in(batch: Batch, steps: int, burn_in: int) -> Tensor:
 
 def mean_weights(mask: Tensor) -> Tensor:
     """Weights that make a sum the mean over the mask."""
-    return mask / mask.sum().clamp(min=1)
+    return mask / peers.divisor(mask.sum())
 
 
 def select(batch: Batch, windows: Tensor) -> Batch:

@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from planfleet.common import peers
+
 LIMIT = 10.0
 """Symlog centres span [-LIMIT, LIMIT], which covers values up to ±22,025."""
 _MARGIN = 0.15
@@ -86,6 +88,7 @@ class AdaptiveBins(nn.Module):
 
         The knee follows rewards, because targets are decoded with it and would feed back.
         """
+        targets, rewards = peers.gathered(targets), peers.gathered(rewards)
         lowest, highest = targets.amin().clamp(max=0), targets.amax().clamp(min=0)
         highest = highest.maximum(lowest + _LEAST_RANGE)
         log_knee = (_LOG_KNEES[1] + _typical_log_share(rewards)).clamp(min=_LOG_KNEES[0])

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from planfleet.common import peers
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import ObsSpec
 
@@ -32,8 +34,8 @@ def random_shift(
         if most and min(part.sides) >= _LEAST_SHIFTED_SIDE:
             size = (2, *obs[name].shape[: -1 - len(part.shape)])
             device = obs[name].device
-            moves = torch.randint(-most, most + 1, size, generator=generator, device=device)
-            shifted[name] = shift(obs[name], part, moves, most)
+            draw = partial(torch.randint, -most, most + 1, generator=generator, device=device)
+            shifted[name] = shift(obs[name], part, peers.drawn(draw, size, len(size) - 1), most)
     return shifted
 
 
@@ -105,8 +107,8 @@ class _Standardize(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         mean, variance = self.mean, self.variance
         if self.training:
-            mean = x.mean(0)
-            variance = (x - mean).square().mean()
+            mean = peers.mean(x.mean(0))
+            variance = peers.mean((x - mean).square().mean())
             for kept, new in [(self.mean, mean.detach()), (self.variance, variance.detach())]:
                 kept.copy_(torch.where(variance.isfinite(), kept.lerp(new, _MOMENTUM), kept))
         return (x - mean) * (variance + 1e-8).rsqrt()

@@ -11,6 +11,7 @@ from planfleet.algorithms.networks.dense import Layers
 from planfleet.algorithms.planet import gaussians
 from planfleet.algorithms.planet.config import PlaNetConfig
 from planfleet.algorithms.planet.model import WorldModel, value_of
+from planfleet.common import peers
 from planfleet.common.protocols import Batch, Tensors
 
 
@@ -31,7 +32,7 @@ def model_loss(
     h, s, posterior = model.rssm.filter(before, model.encoder(batch.seen(), dither), noise)
     latent, real = torch.cat([h, s], -1), torch.cat([batch.mask[:1], batch.mask])
 
-    terms = model.decoder.errors(latent, batch.obs, dither, real / real.sum())
+    terms = model.decoder.errors(latent, batch.obs, dither, real / peers.divisor(real.sum()))
     reward = model.reward(latent[1:]).squeeze(-1)
     terms["reward"] = _mean((reward - batch.reward).square() / 2, batch.mask)
     kl_divergence = gaussians.kl_divergence(posterior, model.rssm.prior(h))
@@ -63,4 +64,4 @@ def sarsa_target(
 
 
 def _mean(values: Tensor, real: Tensor) -> Tensor:
-    return (values * real).sum() / real.sum().clamp(min=1)
+    return (values * real).sum() / peers.divisor(real.sum())

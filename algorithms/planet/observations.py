@@ -16,6 +16,7 @@ from planfleet.algorithms.networks.images import (
 )
 from planfleet.algorithms.planet.config import PlaNetConfig
 from planfleet.algorithms.planet.image_decoder import SPECS, ImageDecoder
+from planfleet.common import peers
 from planfleet.common.protocols import Tensors
 from planfleet.common.specs import ObsSpec, TaskSpec
 
@@ -86,7 +87,7 @@ class Decoder(nn.Module):
         """Shows the image decoders each window's first frame, for their backgrounds."""
         for (name, part), net in zip(self._images.items(), self.images, strict=True):
             if isinstance(net, ImageDecoder):
-                net.note(as_shares(obs[name][0, :, -1], part, None, None) - 0.5)
+                net.note(peers.gathered(as_shares(obs[name][0, :, -1], part, None, None) - 0.5))
 
     def errors(self, latent: Tensor, obs: Tensors, dither: Tensors, share: Tensor) -> Tensors:
         """Σ `share` [time, windows] × half the squared error, of `image` and of `vector` parts."""

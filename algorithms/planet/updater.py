@@ -1,6 +1,7 @@
 """One PlaNet update: the whole model, then the target value."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from planfleet.algorithms.planet.config import PlaNetConfig
 from planfleet.algorithms.planet.losses import model_loss
 from planfleet.algorithms.planet.model import WorldModel
 from planfleet.algorithms.saving import SavedUpdater
+from planfleet.common import peers
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import under
@@ -45,8 +47,9 @@ class PlaNetUpdater(SavedUpdater):
     def _draw_and_update(self, batch: Batch) -> Tensors:
         steps, windows = batch.reward.shape
         draw: dict[str, Any] = {"generator": self._generator, "device": batch.reward.device}
-        noise = torch.randn(steps + 1, windows, self._config.state_width, **draw)
-        dither = {name: torch.rand(batch.obs[name].shape, **draw) for name in self._dithered}
+        normal, uniform = partial(torch.randn, **draw), partial(torch.rand, **draw)
+        noise = peers.drawn(normal, (steps + 1, windows, self._config.state_width))
+        dither = {name: peers.drawn(uniform, batch.obs[name].shape) for name in self._dithered}
         return self.update_with(batch, noise, dither)
 
     def update_with(self, batch: Batch, noise: Tensor, dither: Tensors) -> Tensors:

@@ -12,6 +12,7 @@ from planfleet.algorithms.actor_critic.config import scheduled
 from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
 from planfleet.algorithms.ppo.config import PPOConfig
 from planfleet.algorithms.ppo.losses import TERMS, ppo_loss, with_advantages
+from planfleet.common import peers
 from planfleet.common.protocols import STORED, Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 
@@ -79,7 +80,7 @@ class PPOUpdater(ActorCriticUpdater):
         loss, means = ppo_loss(self.model, minibatch, clip, bonus, self._config)
         terms = dict(zip(TERMS, means, strict=True))
         if self._config.target_kl:
-            self._adapt(terms["learner/kl"], self._config.target_kl)
+            self._adapt(peers.mean(terms["learner/kl"]), self._config.target_kl)
             rate = self.adapted
         return terms | {"learner/grad_norm": self._model_adam.minimize(loss, rate)}
 
@@ -102,7 +103,7 @@ class PPOUpdater(ActorCriticUpdater):
         places = torch.arange(max(round(count / size), 1) * size, device=device) % count
         together = size * (_STEPS_AT_A_TIME // (size * len(batch.mask)) + 1)
         for numbers in order[places].split(together):
-            yield from windows.split(windows.select(batch, numbers), size)
+            yield from map(peers.share, windows.split(windows.select(batch, numbers), size))
 
 
 def _split(batch: Batch) -> tuple[Batch | None, Batch | None]:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
 from planfleet.algorithms.optimizing import normalize_weights, soft_update
 from planfleet.algorithms.sac.config import SACConfig
 from planfleet.algorithms.sac.losses import actor_loss, critic_features, critic_loss
+from planfleet.common import peers
 from planfleet.common.protocols import STORED, Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 
@@ -71,4 +73,5 @@ class SACUpdater(ActorCriticUpdater):
 
     def _noise(self, batch: Batch, steps: int) -> Tensor:
         size = (steps, batch.reward.shape[1], self._continuous)
-        return torch.randn(size, generator=self._generator, device=self._device)
+        normal = partial(torch.randn, generator=self._generator, device=self._device)
+        return peers.drawn(normal, size)

@@ -12,6 +12,7 @@ from planfleet.algorithms.networks.distributions import Gaussian
 from planfleet.algorithms.networks.layers import Ensemble
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash
+from planfleet.common import peers
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import STORED, Batch, Tensors
 
@@ -148,7 +149,7 @@ def policy_loss(
         bonus = bonus + config.choice_entropy_weight * entropies["choice_entropy"]
 
     q = model.value_bins.scaled(q)
-    ranked = q[0].detach().sort().values
+    ranked = peers.gathered(q[0].detach()).sort().values
     spread = _percentile(ranked, 0.95) - _percentile(ranked, 0.05)
     q_scale = q_scale.lerp(spread.clamp(min=1.0), config.tau)
 
@@ -232,7 +233,7 @@ def _first(batch: Batch) -> Tensors:
 def _step_weights(mask: Tensor, rho: float) -> Tensor:
     """Weights that turn a sum into (1/T)·Σ_t ρ^t·(the mean over the windows real at t)."""
     decay = rho ** torch.arange(len(mask), device=mask.device)
-    return decay[:, None] * mask / (len(mask) * mask.sum(1, keepdim=True).clamp(min=1))
+    return decay[:, None] * mask / (len(mask) * peers.divisor(mask.sum(1, keepdim=True)))
 
 
 def _percentile(ranked: Tensor, share: float) -> Tensor:

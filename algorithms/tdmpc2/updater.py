@@ -1,6 +1,8 @@
 """One TD-MPC2 update: the world model, then the policy, then the target Q."""
 
 import copy
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,6 +14,7 @@ from planfleet.algorithms.saving import SavedUpdater
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.losses import model_loss, policy_loss
 from planfleet.algorithms.tdmpc2.model import TARGET_Q, WorldModel
+from planfleet.common import peers
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
 from planfleet.common.tensors import copy_into, split_off
@@ -118,13 +121,12 @@ class TDMPC2Updater(SavedUpdater):
         return {name: parameter for name, parameter in named if name.split(".")[0] in parts}
 
     def _noise(self, shape: tuple[int, int], actions: int, dropout_heads: int) -> Tensors:
-        config, generator, device = self._config, self._generator, self._device
-        noise = {
-            "action": torch.randn(*shape, actions, generator=generator, device=device),
-            "heads": torch.randn(config.q_heads, generator=generator, device=device),
-        }
+        config = self._config
+        source: dict[str, Any] = {"generator": self._generator, "device": self._device}
+        normal = partial(torch.randn, **source)
+        noise = {"action": peers.drawn(normal, (*shape, actions)), "heads": normal(config.q_heads)}
         if config.dropout:
             size = (dropout_heads, *shape, config.hidden_width)
-            uniform = torch.rand(size, generator=generator, device=device)
+            uniform = peers.drawn(partial(torch.rand, **source), size, dim=2)
             noise["dropout"] = (uniform >= config.dropout) / (1 - config.dropout)
         return noise
