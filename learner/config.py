@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from planfleet.common.settings import Settings
 
@@ -10,6 +10,8 @@ from planfleet.common.settings import Settings
 class LearnerConfig(Settings):
     """The settings under `learner`."""
 
+    count: PositiveInt = 1
+    """Learners that split each batch among them, each on a GPU of its own if there are GPUs."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto`: a GPU if there is one. With `cpu`, no role takes a GPU unless told to."""
     gpus: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"

@@ -4,12 +4,12 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 from statistics import fmean
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from planfleet.common import memory
+from planfleet.common import memory, peers
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Bundle, Weights
@@ -68,6 +68,9 @@ class Learner:
         self._batches: deque[Batch] = deque()
         self._metrics: list[Tensors] = []
         self._skipped_in_a_row = 0
+        self._is_rollout = needs.rollouts is not None
+        self.group: Any = None
+        """With several learners, theirs. Each is given the same bundles."""
         self.updates = 0
         self.waiting = Stopwatch()
 
@@ -109,7 +112,10 @@ class Learner:
             batch = self._transform(batch, derive_seed(self._seed, Use.TRANSFORM, self.updates))
         if self.updates < _ALL_OBSERVED or self.updates % self._observed_every == 0:
             self._normalizer.observe(batch.obs, batch.mask[: self._observed_steps])
-        self._metrics.append(self.updater.update(batch._replace(obs=self._normalizer(batch.obs))))
+        with peers.together(self.group):
+            batch = batch if self._is_rollout else peers.share(batch)  # Its minibatches are shared.
+            metrics = self.updater.update(batch._replace(obs=self._normalizer(batch.obs)))
+            self._metrics.append(peers.averaged(metrics))
         self.updates += 1
 
     def weights(self) -> Weights:

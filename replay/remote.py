@@ -13,6 +13,7 @@ from planfleet.common.messages import Bundle, ReplaySnapshot, StepQuota
 from planfleet.common.packets import Packet
 from planfleet.common.process import tune_process
 from planfleet.common.reports import ReplayReport
+from planfleet.replay.milestones import Milestone, Milestones
 from planfleet.replay.pacing import Schedule
 from planfleet.replay.server import ReplayServer
 
@@ -23,22 +24,36 @@ class RemoteReplay:
     Every role can reach it, so it also passes on the newest weights, and who is in a pause.
     """
 
-    async def start(self, make: Callable[[], ReplayServer]) -> None:
+    def __init__(self) -> None:
+        self._paused_until: dict[str, float] = {}  # An actor may pause before this has started.
+
+    async def start(self, make: Callable[[], ReplayServer], eval_every: int) -> None:
         tune_process(threads=None)
         self._server = make()
         self._changed = asyncio.Condition()
         self._queue: deque[tuple[int, int]] = deque()
         self._weights: list[ray.ObjectRef] = []
-        self._paused_until: dict[str, float] = {}
+        self._milestones = Milestones[list[ray.ObjectRef]](eval_every)
 
     async def announce(self, weights: list[ray.ObjectRef], version: int) -> None:
         """Notes the newest weights. In a list the reference is passed on, and never fetched."""
         async with self._changed:
             self._weights, self._server.pacer.published = weights, version
+            self._note_milestone()
             self._changed.notify_all()
 
     async def newest_weights(self) -> list[ray.ObjectRef]:
         return self._weights
+
+    async def milestone(self, after: int, skips: bool) -> Milestone[list[ray.ObjectRef]] | None:
+        return self._milestones.take(after, skips)
+
+    def _note_milestone(self) -> None:
+        """An offline run has no steps, and its clock counts updates."""
+        pacer = self._server.pacer
+        if self._weights:
+            clock = pacer.steps if pacer.schedule.steps else pacer.published
+            self._milestones.note(clock, self._weights)
 
     async def note_pause(self, worker: str, paused: bool) -> None:
         self._paused_until[worker] = math.inf if paused else time.monotonic()
@@ -51,6 +66,7 @@ class RemoteReplay:
         async with self._changed:
             if not self._server.is_retired(actor, incarnation):
                 self._server.push(actor, packet)
+                self._note_milestone()
                 self._changed.notify_all()
 
     async def exchange(

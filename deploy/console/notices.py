@@ -65,6 +65,12 @@ class Notices(logging.Handler):
                 self._unwritten.clear()
 
 
+def kept_in(folder: Path) -> list[str]:
+    """The first line of each."""
+    text = (folder / NAME).read_text("utf-8", "replace") if (folder / NAME).is_file() else ""
+    return re.findall(r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (.*)", text)
+
+
 def _cause(trace: str) -> Hashable:
     """Where it was raised, and its type. Its message may hold values that differ each time."""
     after_frames = trace.rpartition('  File "')[2].splitlines()[1:]

@@ -1,7 +1,7 @@
-"""Prints a line, or a progress bar."""
+"""Lines, tables and progress bars."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from rich import progress
 
@@ -19,6 +19,11 @@ def counting(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]
         yield lambda count: bar.advance(task, count)
     finally:
         bar.stop()
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def say(line: str) -> None:

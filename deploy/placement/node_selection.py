@@ -42,6 +42,13 @@ def learner_node(nodes: Sequence[Node], learner: ResourceRequest) -> Node | None
     return max(_with_room(nodes, learner, ()), key=merit, default=None)
 
 
+def follower_node(nodes: Sequence[Node], learner: ResourceRequest, taken: Taken) -> Node | None:
+    """A further learner's. GPUs of one node reach each other fastest, so those fill it first."""
+    taken = list(taken)
+    used = [node for node in nodes if learner.gpus and node.id in dict(taken)]
+    return least_loaded(used, learner, taken) or least_loaded(nodes, learner, taken)
+
+
 def least_loaded(nodes: Sequence[Node], request: ResourceRequest, taken: Taken) -> Node | None:
     taken = list(taken)
     roles = Counter(node_id for node_id, _ in taken)
@@ -55,22 +62,28 @@ def least_loaded(nodes: Sequence[Node], request: ResourceRequest, taken: Taken) 
 def dry_run(
     nodes: Sequence[Node],
     learner: ResourceRequest,
+    learners: int,
     actor: ResourceRequest,
     count: int,
     others: Sequence[ResourceRequest],
-) -> tuple[int, int]:
-    """Places a whole run, or raises. Returns the learner's node's CPUs, and the actors on it."""
+) -> tuple[int, int, int]:
+    """Places a whole run, or raises. Returns the first node's CPUs, its actors and its learners."""
     first = learner_node(nodes, learner)
     if first is None:
         raise _no_room("the learner", learner, nodes)
     taken = [(first.id, learner)]
+    for number in range(2, learners + 1):
+        if (node := follower_node(nodes, learner, taken)) is None:
+            raise _no_room(f"learner {number} of {learners}", learner, nodes)
+        taken.append((node.id, learner))
     for number, request in enumerate([*[actor] * count, *others]):
         node = least_loaded(nodes, request, taken)
         if node is None:
             role = f"actor {number + 1} of {count}" if number < count else "the evaluator"
             raise _no_room(role, request, nodes)
         taken.append((node.id, request))
-    return int(first.cpus), sum(node_id == first.id for node_id, _ in taken[1 : count + 1])
+    is_there = [node_id == first.id for node_id, _ in taken]
+    return int(first.cpus), sum(is_there[learners : learners + count]), sum(is_there[:learners])
 
 
 def describe(amounts: Mapping[str, float]) -> str:

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from planfleet.common.errors import InputError
@@ -11,7 +11,7 @@ from planfleet.deploy.placement.hardware import Hardware, Shortage
 from planfleet.deploy.placement.node_selection import ResourceRequest, dry_run
 from planfleet.deploy.settings.schema import RunConfig
 
-_LEAST_SHARE = 0.001
+_LEAST_SHARE, _LEARNERS_SHARE = 0.001, 0.6
 _LEAST_ACTOR_BYTES = 200e6
 """What a process takes once it has loaded torch."""
 _MAX_LEARNER_THREADS = 8
@@ -39,6 +39,7 @@ class Placement:
 def place(config: RunConfig, hardware: Hardware) -> Placement:
     """Raises where the roles cannot all be placed, since Ray would wait for ever."""
     actors, count = config.actors, config.actor_count
+    learners = config.learner_count
     learner_gpus, actor_gpus, evaluator_gpus = _share_gpus(config, hardware)
     if actors.precision == "int8" and actor_gpus:
         raise InputError(
@@ -53,6 +54,8 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
                 f"{count * _LEAST_ACTOR_BYTES / 1e9:.1f} GB of memory; {hardware.name} has "
                 f"{hardware.memory_bytes / 1e9:.1f} GB. Raise actors.envs instead."
             )
+        if learners * _LEAST_ACTOR_BYTES > hardware.memory_bytes:
+            raise Shortage(f"learner.count={learners} needs more memory than {hardware.name} has.")
         _check_fits("actors.cpus", reserved, count, hardware.cpus, "CPUs", hardware)
         for name, amount in actors.resources.items():
             users = count + bool(config.eval.episodes)
@@ -66,7 +69,14 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
             precision = "tf32" if gpus else "float32"
         return Setup(gpus > 0, config.compile, max(int(threads), 1), niceness, precision)
 
-    learner = ResourceRequest(0, learner_gpus, {}, setup(learner_gpus, 1, config.learner.precision))
+    def learning(threads: float) -> ResourceRequest:
+        own = setup(learner_gpus, threads, config.learner.precision)
+        # A capture cannot hold the exchanges between learners.
+        return ResourceRequest(
+            0, learner_gpus, {}, replace(own, compile=False) if learners > 1 else own
+        )
+
+    learner = learning(1)
     acting = setup(actor_gpus, reserved, actors.precision, _ACTOR_NICENESS)
     actor = ResourceRequest(reserved, actor_gpus, actors.resources, acting)
     is_exact = actors.precision == "float32"
@@ -74,15 +84,13 @@ def place(config: RunConfig, hardware: Hardware) -> Placement:
         evaluator_gpus, reserved, "float32" if is_exact else "auto", _EVALUATOR_NICENESS
     )
     evaluator = ResourceRequest(0, evaluator_gpus, actors.resources, evaluating)
-    cpus, neighbours = hardware.cpus, count
+    cpus, neighbours, sharers = hardware.cpus, count, learners
     if hardware.nodes:
         others = [evaluator] * bool(config.eval.episodes)
-        cpus, neighbours = dry_run(hardware.nodes, learner, actor, count, others)
+        cpus, neighbours, sharers = dry_run(hardware.nodes, learner, learners, actor, count, others)
     if not learner_gpus:  # One spare core is left to replay and the evaluator.
         spare = cpus - neighbours * (reserved or 1) - 1
-        learner = ResourceRequest(
-            0, 0, {}, setup(0, min(spare, _MAX_LEARNER_THREADS), config.learner.precision)
-        )
+        learner = learning(min(spare / sharers, _MAX_LEARNER_THREADS))
     return Placement(learner, actor, evaluator)
 
 
@@ -107,16 +115,18 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
         learner = 0
     if learner != "auto" and learner > total:
         raise Shortage(f"learner.gpus={learner:g} needs a GPU; {hardware.name} has none.")
+    if learner != 0 and config.learner_count > 1:
+        return _share_gpus_among_learners(config, hardware)
 
     if actor == "auto":
         if device == "cpu" or not total:
             actor = 0
         elif total > 1:
-            actor = _equal_share(total - (learner != 0), count + evaluators)
+            actor = equal_share(total - (learner != 0), count + evaluators)
         elif learner == "auto":
-            actor = _equal_share(1, count + evaluators + 1)
+            actor = equal_share(1, count + evaluators + 1)
         else:
-            actor = _floor((1 - learner) / max(count + evaluators, 1))
+            actor = rounded_down((1 - learner) / max(count + evaluators, 1))
     _check_fits("actors.gpus", actor, count, total, "GPUs", hardware)
 
     # A share cannot span two GPUs, so the learner and the evaluator get gaps that actors leave.
@@ -124,20 +134,45 @@ def _share_gpus(config: RunConfig, hardware: Hardware) -> tuple[float, float, fl
     if actor and each * total < count:
         raise Shortage(
             f"actors.gpus={actor:g} × {count} actors does not fit {total} GPUs, since a share "
-            f"cannot span two. Try actors.gpus={_equal_share(total, count + 2):g}."
+            f"cannot span two. Try actors.gpus={equal_share(total, count + 2):g}."
         )
     gaps = [1 - actor * min(max(count - gpu * each, 0), each) for gpu in range(total)]
     largest, second = heapq.nlargest(2, [*gaps, 0.0, 0.0])
     if learner == "auto":
         shared = evaluators and actor and second < _LEAST_SHARE
-        learner = max(_floor(largest / 2 if shared else largest), _LEAST_SHARE)
+        learner = max(rounded_down(largest / 2 if shared else largest), _LEAST_SHARE)
     if learner > largest + 1e-9:
         raise Shortage(
             f"actors.gpus={actor:g} × {count} actors leaves the learner too little of the "
             f"{total} GPUs that {hardware.name} has. "
-            f"Try actors.gpus={_equal_share(total, count + 2):g} and learner.gpus=auto."
+            f"Try actors.gpus={equal_share(total, count + 2):g} and learner.gpus=auto."
         )
-    return learner, actor, _floor(min(actor, max(second, largest - learner)))
+    return learner, actor, rounded_down(min(actor, max(second, largest - learner)))
+
+
+def _share_gpus_among_learners(config: RunConfig, hardware: Hardware) -> tuple[float, float, float]:
+    """NCCL needs a GPU for each, so each takes over half of one. Actors get what is left."""
+    learners, learner, actor = config.learner_count, config.learner.gpus, config.actors.gpus
+    spare, others = hardware.gpus - learners, config.actor_count + bool(config.eval.episodes)
+    if spare < 0:
+        raise Shortage(
+            f"learner.count={learners} needs {learners} GPUs; {hardware.name} has {hardware.gpus}."
+        )
+    if learner == "auto":
+        learner = 1 if spare or not others else _LEARNERS_SHARE
+    if learner <= 0.5:
+        raise InputError(
+            f"learner.gpus={learner:g} must be over 0.5, so that each has its own GPU."
+        )
+    gaps = [1.0] * spare + [1 - learner] * learners
+    if actor == "auto":
+        actor = equal_share(spare, others) or rounded_down(gaps[0] * equal_share(learners, others))
+    if actor and sum(int(gap / actor + 1e-9) for gap in gaps) < others:
+        raise Shortage(
+            f"actors.gpus={actor:g} does not fit beside {learners} learners on the {hardware.gpus} "
+            f"GPUs that {hardware.name} has. Try actors.gpus=auto."
+        )
+    return learner, actor, actor
 
 
 def _check_fits(
@@ -146,18 +181,18 @@ def _check_fits(
     if each > 1 and each != int(each):
         raise InputError(f"{key}={each:g}: above 1, Ray only hands out whole numbers.")
     if each * count > present + 1e-9:
-        advice = f" Try {key}={_equal_share(present, count + 2):g}." if present else ""
+        advice = f" Try {key}={equal_share(present, count + 2):g}." if present else ""
         raise Shortage(
             f"{key}={each:g} × {count} needs {each * count:g} {unit}; "
             f"{hardware.name} has {present:g}.{advice}"
         )
 
 
-def _equal_share(units: float, users: int) -> float:
+def equal_share(units: float, users: int) -> float:
     """A whole unit, or 1/k of one, so that shares fill each unit without a remainder."""
-    return _floor(1 / math.ceil(users / units)) if units and users else 0.0
+    return rounded_down(1 / math.ceil(users / units)) if units and users else 0.0
 
 
-def _floor(share: float) -> float:
+def rounded_down(share: float) -> float:
     """Ray counts in ten-thousandths."""
     return max(math.floor(share * 10_000 + 1e-6), 0) / 10_000

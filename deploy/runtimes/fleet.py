@@ -8,6 +8,7 @@ from planfleet.common.messages import EvaluationRequest, ReplaySnapshot, Weights
 from planfleet.common.reports import ReplayReport, Report
 from planfleet.deploy.runtimes.roles import RoleFailure
 from planfleet.deploy.startup.run_plan import RunPlan
+from planfleet.replay.milestones import Milestone
 
 Event = Report | RoleFailure
 
@@ -63,6 +64,9 @@ class Fleet(Protocol):
 
     def weights(self) -> Weights:
         """The newest that were published."""
+
+    def milestone(self, after: int, skips: bool) -> Milestone[Weights] | None:
+        """The weights to evaluate next, as `Milestones.take` chooses them."""
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
         """On the environments of the actors that there are. It does not wait for them."""

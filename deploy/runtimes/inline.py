@@ -20,6 +20,7 @@ from planfleet.deploy.runtimes.roles import EVALUATOR, LEARNER, REPLAY, RoleFail
 from planfleet.deploy.startup.run_plan import RunPlan
 from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.learner.learner import Learner
+from planfleet.replay.milestones import Milestone
 
 _UPDATES_PER_TURN = 4
 
@@ -109,6 +110,13 @@ class InlineFleet:
             with self._using_learner():
                 self._weights = self._learner.weights()
         return self._weights
+
+    def milestone(self, after: int, skips: bool) -> Milestone[Weights] | None:
+        """Training stands still during an evaluation, so none ever waits."""
+        config = self._run_plan.config
+        clock = self._learner.updates if config.data.offline else self._replay.pacer.steps
+        steps = clock - clock % config.eval.every
+        return Milestone(steps, self.weights()) if steps > after else None
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
         for actor in self._actors.values():

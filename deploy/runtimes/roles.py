@@ -9,6 +9,10 @@ def actor_name(number: int) -> str:
     return f"actor {number}"
 
 
+def follower_name(rank: int) -> str:
+    return f"{LEARNER} {rank}"
+
+
 def titled(role: str) -> str:
     return f"The {role}" if role in (LEARNER, REPLAY, EVALUATOR) else role.capitalize()
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Protocol
 
 from planfleet.actors.envs.suites.tasks import Task
@@ -42,10 +42,21 @@ class Site(Protocol):
     def fleet(self, run_plan: RunPlan, checkpoint: Checkpoint | None) -> Fleet: ...
 
 
+SiteOpener = Callable[[RunConfig, StopRequest], contextlib.AbstractContextManager[Site]]
+
+
 def cluster_address(given: str | None) -> str | None:
     """None where there is no cluster to join."""
     address = given or os.environ.get("RAY_ADDRESS")
     return None if address in ("", "local") else address
+
+
+def has_cluster(config: RunConfig) -> bool:
+    return cluster_address(config.ray.address) is not None or _has_ray()
+
+
+def _has_ray() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextlib.contextmanager
@@ -55,9 +66,7 @@ def open_site(config: RunConfig, stop: StopRequest) -> Iterator[Site]:
         from planfleet.deploy.runtimes.on_ray.shipping import check_sendable
 
         check_sendable(config)
-    ray = sys.modules.get("ray")
-    joins = cluster_address(config.ray.address) or (ray and ray.is_initialized())
-    if config.runtime == "ray" and joins:
+    if config.runtime == "ray" and has_cluster(config):
         from planfleet.deploy.runtimes.on_ray.cluster import Cluster, joined
 
         with joined(cluster_address(config.ray.address)), stop.listening():
@@ -72,7 +81,6 @@ class _ThisMachine:
 
     def __init__(self, stack: contextlib.ExitStack, stop: StopRequest) -> None:
         self._stack, self._stop = stack, stop
-        self._has_ray = False
 
     def hardware(self) -> Hardware:
         return local_hardware()
@@ -105,8 +113,7 @@ class _ThisMachine:
         from planfleet.deploy.runtimes.on_ray.session import local_ray
         from planfleet.deploy.runtimes.on_ray.shipping import Shipment
 
-        if not self._has_ray:
+        if not _has_ray():
             self._stack.enter_context(local_ray(self.hardware()))
             self._stack.enter_context(self._stop.listening())
-            self._has_ray = True
         return Shipment.local()

@@ -36,6 +36,8 @@ _AUTHORS = {
     "save_video": "eval.video",
     "episode_length": "env.max_steps",
     "tasks": "task=a,b",
+    **dict.fromkeys(["enable_wandb", "wandb_project"], "wandb.project"),
+    "wandb_entity": "wandb.entity",
 }
 """The keys of the TD-MPC2 authors' config.yaml that have other names here."""
 _AUTHORS_ALONE = {
@@ -44,9 +46,7 @@ _AUTHORS_ALONE = {
         ["vmin", "vmax", "log_std_min", "log_std_max", "simnorm_dim"], "it has the paper's value"
     ),
     **dict.fromkeys(["save_csv", "save_agent"], "metrics and the policy are always saved"),
-    **dict.fromkeys(
-        ["enable_wandb", "wandb_project", "wandb_entity", "wandb_silent"], "runs log to TensorBoard"
-    ),
+    "wandb_silent": "W&B prints nothing",
 }
 
 

@@ -17,7 +17,7 @@ from planfleet.common.errors import InputError, nearest
 from planfleet.common.protocols import Algorithm, group_of
 from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
-from planfleet.deploy.settings import limits, plug_ins
+from planfleet.deploy.settings import limits, plug_ins, urls
 from planfleet.deploy.settings.schema import RunConfig, all_fields, run_config_type
 from planfleet.deploy.settings.sources import Setting, objects_of, with_algorithm
 from planfleet.replay.config import default_capacity
@@ -218,6 +218,7 @@ def _validate(
     except ValidationError as error:
         raise InputError(_explain(error, given)) from None
     limits.check(config)
+    urls.refuse_credentials(config.checkpoint.mirror or "")
     return config
 
 

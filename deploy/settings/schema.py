@@ -69,6 +69,19 @@ class CheckpointConfig(Settings):
     """The most time between checkpoints, and so about the most that a crash can cost."""
     keep: PositiveInt = 3
     """How many are kept. They share replay's files."""
+    mirror: str | None = None
+    """An fsspec URL, such as `s3://bucket/run`, to which the run folder is copied with each."""
+
+
+class WandbConfig(Settings):
+    """The settings under `wandb`: where in Weights & Biases the run is shown."""
+
+    project: str | None = None
+    """Sends the metrics, the settings and the videos to this project."""
+    entity: str | None = None
+    """The project's team or user. By default that of your login."""
+    group: str | None = None
+    """The group of runs that it belongs to. A sweep's is named after its folder."""
 
 
 class RunConfig(Settings):
@@ -117,6 +130,7 @@ class RunConfig(Settings):
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     ray: RayConfig = RayConfig()
+    wandb: WandbConfig = WandbConfig()
 
     _objects: Objects = PrivateAttr(default={})
 
@@ -161,6 +175,10 @@ class RunConfig(Settings):
         return 0 if self.data.offline else self.actors.count
 
     @property
+    def learner_count(self) -> int:
+        return 1 if self.runtime == "inline" else self.learner.count
+
+    @property
     def length(self) -> int:
         """In the unit of the run's clock, by which it evaluates and logs: steps, or updates."""
         return self.updates if self.data.offline else self.steps
@@ -193,6 +211,20 @@ class RunConfig(Settings):
                 f"{count} tasks without an environment. Raise either."
             )
 
+    def check_learners(self, spec: TaskSpec) -> None:
+        if (count := self.learner_count) == 1:
+            return
+        if group_of(type(self.method)) not in ALGORITHMS:
+            raise InputError(
+                f"learner.count={count} needs one of {', '.join(ALGORITHMS)}, or a subclass of "
+                f"one. {self.algorithm} does not split its updates."
+            )
+        if (windows := self.method.data_needs(spec).batch_size) % count:
+            raise InputError(
+                f"learner.count={count} cannot split a batch of {windows} windows evenly. "
+                f"Change it, or {self.group}.batch_size."
+            )
+
     def fixed_values(self) -> dict[str, Any]:
         """The settings that the networks and the stored steps depend on, by key."""
         keys = ["algorithm", "task", "preset", "seed", "init_from", "data.offline"]
@@ -215,12 +247,14 @@ class RunConfig(Settings):
         if self.env.normalize != "fixed":
             reason = f"env.normalize={str(self.env.normalize).lower()}; set it to fixed"
             unused |= dict.fromkeys(["env.obs_mean", "env.obs_std"], reason)
+        if not self.wandb.project:
+            unused |= dict.fromkeys(["wandb.entity", "wandb.group"], "no wandb.project")
         if len(self.tasks) == 1:
             unused |= dict.fromkeys(self._multitask_keys, "a single task")
         unused |= self._unused_with_this_data()
         if self.runtime == "inline":
             keys = [*fields_by_key(RayConfig, "ray.")]
-            keys += ["actors.cpus", "actors.resources", "actors.timeout_seconds"]
+            keys += ["actors.cpus", "actors.resources", "actors.timeout_seconds", "learner.count"]
             unused |= dict.fromkeys(keys, "runtime=inline")
         return unused
 

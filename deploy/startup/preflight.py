@@ -45,6 +45,7 @@ def plan_run(
         spec, eval_spec = spec.masked_as(trained), eval_spec.masked_as(trained)
     config = resolve(settings, hardware.gpus > 0, spec, loader.rows if loader else 0)
     config.check_envs(spec)
+    config.check_learners(spec)
     if resumed and not any(s.key == "replay.capacity" and not s.origin for s in settings):
         config = with_room_for_rollouts(config, spec, loader)
     _check_replay(config, spec, loader)

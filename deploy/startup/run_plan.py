@@ -60,10 +60,11 @@ class RunPlan:
     def __str__(self) -> str:
         config = self.config
         actors = f"{config.actors.count} × {config.actors.envs} environments"
+        learners = "learner" if config.learner_count == 1 else f"{config.learner_count} learners"
         return (
             f"{config.task_label} with {config.algorithm}, preset {config.preset}: "
             f"{'offline' if config.data.offline else actors}, "
-            f"learner on the {'GPU' if self.placement.learner.gpus else 'CPU'}"
+            f"{learners} on the {'GPU' if self.placement.learner.gpus else 'CPU'}"
         )
 
     @property

@@ -1,5 +1,6 @@
 """Reading checkpoints: the learner's state and replay's rows, listed in a manifest."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from pydantic import ValidationError
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError
 from planfleet.deploy.store.files import Damaged, read_stamped
-from planfleet.deploy.store.manifest import Manifest, Part, checksum, checksums, clock
+from planfleet.deploy.store.manifest import Manifest, Part, checksum, checksums
 from planfleet.replay.episodes import join_episodes
 
 FOLDER = "checkpoints"
@@ -34,6 +35,25 @@ def folders(run_dir: Path) -> dict[int, Path]:
     return found
 
 
+def read_manifest(data: bytes, path: Path) -> Manifest:
+    stamped = read_stamped(data, "checkpoint", VERSION, path)
+    if stamped.get("sha256") not in checksums(stamped.get("content")):
+        raise Damaged(f"{path} is damaged: it does not match its checksum.")
+    try:
+        return Manifest.model_validate(stamped["content"])
+    except (KeyError, ValidationError):
+        raise Damaged(f"{path} is damaged: entries are missing.") from None
+
+
+def finished(run_dir: os.PathLike[str]) -> list["Checkpoint"]:
+    """Those whose manifests can be read, oldest first. Their files are not checked."""
+    found = []
+    for folder in folders(Path(run_dir)).values():
+        with contextlib.suppress(Damaged):
+            found.append(Checkpoint.open(folder))
+    return found
+
+
 class Checkpoint:
     """A finished checkpoint, whose files are read and verified on demand."""
 
@@ -43,18 +63,11 @@ class Checkpoint:
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
         path = folder / MANIFEST
-        stamped = read_stamped(_read(path), "checkpoint", VERSION, path)
-        if stamped.get("sha256") not in checksums(stamped.get("content")):
-            raise Damaged(f"{path} is damaged: it does not match its checksum.")
-        try:
-            manifest = Manifest.model_validate(stamped["content"])
-            return cls(folder.parent.parent, folder.name, manifest)
-        except (KeyError, ValidationError):
-            raise Damaged(f"{path} is damaged: entries are missing.") from None
+        return cls(folder.parent.parent, folder.name, read_manifest(_read(path), path))
 
     @property
     def steps(self) -> int:
-        return clock(self.manifest.settings, self.manifest.cut, self.manifest.updates)
+        return self.manifest.steps
 
     def learner_state(self) -> Arrays | None:
         part = self.manifest.learner

@@ -58,6 +58,14 @@ class Manifest(_Record):
     healthy: bool = True
     """Since the one before it, the learner has neither failed nor skipped an update."""
 
+    @property
+    def steps(self) -> int:
+        return clock(self.settings, self.cut, self.updates)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [*filter(None, [self.learner]), *self.replay]
+
 
 def clock(settings: dict[str, Any], cut: ReplaySnapshot, updates: int) -> int:
     """An offline run takes no steps, and counts its updates in their place."""

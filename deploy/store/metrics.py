@@ -20,7 +20,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from planfleet.deploy.store.files import write_atomically
 
 NAME = "metrics.jsonl"
-_EVENTS = "events.out.tfevents."
+EVENTS = "events.out.tfevents."
 
 
 class _Appender(io.BytesIO):
@@ -57,10 +57,10 @@ class MetricsWriter:
         self._last_steps: dict[str, int] = {}
         self._drop_after(steps)
         # TensorBoard reads the files in the order of their names, whatever the hosts' clocks say.
-        names = (path.name.removeprefix(_EVENTS) for path in Path(folder).glob(_EVENTS + "*"))
+        names = (path.name.removeprefix(EVENTS) for path in Path(folder).glob(EVENTS + "*"))
         stamps = [int(found[0]) for name in names if (found := re.match(r"\d+", name))]
         number = max([int(time.time()), *(stamp + 1 for stamp in stamps)])
-        self._events = _Appender(folder, f"{_EVENTS}{number}.planfleet")
+        self._events = _Appender(folder, f"{EVENTS}{number}.planfleet")
         self._add_event(file_version="brain.Event:2")
         # It drops steps from here on at each START but a run's first, so every file has one.
         start = SessionLog(status=SessionLog.START)

@@ -48,16 +48,25 @@ class EvaluationScheduler:
         return self._candidate is not None
 
     def begin_if_due(self) -> None:
-        """If the evaluator is busy, training goes on, and it takes the newest weights when free."""
-        config, steps = self._config, self._logger.clock
+        """If the evaluator is busy, training goes on, and the weights that are due wait for it.
+
+        A run against the clock takes only the latest of those.
+        """
+        config = self._config
         if config.eval.episodes and not self.busy and self.winner is None:
             warmup = 0 if config.data.offline else config.warmup_steps
             last, every = max(self._logger.eval_steps or 0, warmup), config.eval.every
-            if (last // every + 1) * every <= steps < config.length:
-                self.begin(self._roles.fleet.weights())
+            if (last // every + 1) * every <= min(self._logger.clock, config.length - 1):
+                skips = config.stop_at_return is not None or config.max_seconds is not None
+                due = self._roles.fleet.milestone(last, skips)
+                if due is not None and due.steps < config.length:
+                    self._begin(_Candidate(due.weights, due.steps, is_last=False))
 
-    def begin(self, weights: Weights, is_last: bool = False) -> None:
-        self._candidate = _Candidate(weights, self._logger.clock, is_last)
+    def begin_last(self, weights: Weights) -> None:
+        self._begin(_Candidate(weights, self._logger.clock, is_last=True))
+
+    def _begin(self, candidate: _Candidate) -> None:
+        self._candidate = candidate
         self.begin_again()
 
     def begin_again(self) -> None:

@@ -202,12 +202,18 @@ class Supervisor:
         evaluations = self._evaluations
         is_done = reason == "callback" and evaluations.evaluated_version == weights.version
         if reason == self._config.clock_unit:
-            self._finish_evaluation()
+            while self._has_evaluation():
+                self._finish_evaluation()
         if evaluations.winner is not None:
             self._checkpointer.policy(*evaluations.winner).result()
         elif self._config.eval.episodes and not is_done:
-            evaluations.begin(weights, is_last=True)
+            evaluations.begin_last(weights)
             self._finish_evaluation()
+
+    def _has_evaluation(self) -> bool:
+        with contextlib.suppress(RoleFailure):  # Weights that were waiting go with their role.
+            self._evaluations.begin_if_due()
+        return self._evaluations.busy
 
     def _finish_evaluation(self) -> None:
         while self._evaluations.busy:

@@ -11,7 +11,7 @@ from planfleet.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from planfleet.agent import Agent, load
-    from planfleet.api import Run, read_episodes, resume, train
+    from planfleet.api import Run, read_episodes, read_metrics, resume, sweep, train
     from planfleet.deploy.supervisor.callbacks import Event
     from planfleet.exported import ExportedPolicy
 
@@ -24,14 +24,16 @@ __all__ = [
     "RunError",
     "load",
     "read_episodes",
+    "read_metrics",
     "resume",
+    "sweep",
     "train",
 ]
 
 # Every worker and environment process imports this package, so the rest loads on first use.
 _HOMES = {
     **dict.fromkeys(["Agent", "load"], "agent"),
-    **dict.fromkeys(["Run", "read_episodes", "resume", "train"], "api"),
+    **dict.fromkeys(["Run", "read_episodes", "read_metrics", "resume", "sweep", "train"], "api"),
     "ExportedPolicy": "exported",
     "Event": "deploy.supervisor.callbacks",
 }

@@ -28,8 +28,15 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
 ]
 RunDir = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+RunOrMirror = Annotated[
+    str, typer.Argument(help="A run folder, or its mirror's URL.", show_default=False)
+]
+RunDirs = Annotated[
+    list[Path], typer.Argument(metavar="RUN_DIR...", help="Runs, or folders that hold runs.")
+]
 PolicyPath = Annotated[
-    Path, typer.Argument(help="A policy file, or a run folder: its last policy, or policy=best.")
+    str,
+    typer.Argument(help="A policy file, or a run's folder or mirror. policy=best chooses there."),
 ]
 Axis = Literal["steps", "frames", "seconds"]
 DataSetId = Annotated[str, typer.Argument(metavar="ID", help="Such as walker/expert-v0.")]
@@ -60,12 +67,40 @@ def train(words: Words = None) -> None:
 
 
 @app.command()
-def resume(run_dir: RunDir, words: Overrides = None) -> None:
+def resume(run_dir: RunOrMirror, words: Overrides = None) -> None:
     """Go on from a run's last checkpoint, such as: resume runs/walker steps=200k"""
     with without_collecting():
         from planfleet.deploy import launch
 
     _run(partial(launch.resume, run_dir), words)
+
+
+@app.command()
+def sweep(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the trials' folders.")],
+    vary: Annotated[
+        list[str],
+        typer.Option(metavar="KEY=A,B", help="Values, or log(a,b), uniform(a,b) or int(a,b)."),
+    ],
+    words: Words = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Search: draw N settings, in place of the grid.")
+    ] = None,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Stop settings that do worse than the median.")
+    ] = False,
+) -> None:
+    """Train many runs side by side, such as: sweep task=cup-catch --vary seed=1,2,3 --out runs/cup
+
+    The same command again goes on with those that have not finished.
+    """
+    from planfleet.commands.sweep.axes import from_words
+    from planfleet.commands.sweep.command import sweep
+
+    with _exiting_on_a_signal():
+        outcomes = sweep(_settings(words), from_words(vary), out, trials, prune)
+    if failed := [folder.name for folder, summary in outcomes if summary.get("status") == "failed"]:
+        raise RunError(f"{len(failed)} of {len(outcomes)} trials failed: {' '.join(failed)}")
 
 
 def _settings(words: list[str] | None) -> list[Any]:
@@ -78,6 +113,13 @@ def _own_word(key: str, words: list[str] | None) -> tuple[str | None, list[str]]
     """The value of a key that a command takes beside the settings, and the other words."""
     own = [word for word in words or [] if word.startswith(f"{key}=")]
     return own[-1].partition("=")[2] if own else None, [w for w in words or [] if w not in own]
+
+
+def _policy_at(place: str) -> contextlib.AbstractContextManager[Path]:
+    from planfleet.deploy.store import policy_file
+    from planfleet.deploy.store.mirror.downloading import at_hand
+
+    return at_hand(place, [policy_file.NAME, policy_file.BEST])
 
 
 def _run(start: Callable[[Any], tuple[Path, object]], words: list[str] | None) -> None:
@@ -99,12 +141,11 @@ def _exiting_on_a_signal() -> Iterator[None]:
 
 
 @app.command()
-def status(run_dir: RunDir) -> None:
+def status(run_dir: RunOrMirror) -> None:
     """Show where a run stands, each of its roles, and its bottleneck."""
     from planfleet.commands.status import describe
-    from planfleet.deploy.store import run_folder
 
-    print(describe(run_folder.existing(run_dir)))
+    print(describe(run_dir))
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # So that -1 is a number.
@@ -171,8 +212,8 @@ def evaluate(
     which, words = _own_word("policy", words)
     file, words = _own_word("video", words)
     settings, video = _settings(words), None if file is None else user_path(file)
-    with streams.printing_to_stderr():
-        result = evaluate.evaluate(path, settings, video, which)
+    with streams.printing_to_stderr(), _policy_at(path) as place:
+        result = evaluate.evaluate(place, settings, video, which)
     print(json.dumps(result.as_json()) if as_json else result)
 
 
@@ -186,7 +227,8 @@ def export(
     from planfleet.commands.export.command import export
 
     which, words = _own_word("policy", words)
-    print(export(path, out, _settings(words), which))
+    with _policy_at(path) as place:
+        print(export(place, out, _settings(words), which))
 
 
 @data_sets.command("export")
@@ -224,8 +266,8 @@ def collect(
     from planfleet.commands.datasets.collect import collect
 
     which, words = _own_word("policy", words)
-    with _exiting_on_a_signal():
-        writer, returns = collect(path, name, words, which)
+    with _exiting_on_a_signal(), _policy_at(path) as place:
+        writer, returns = collect(place, name, words, which)
     print(f"{writer} Their mean return is {sum(returns) / len(returns):.2f}.")
 
 
@@ -243,21 +285,41 @@ def import_tdmpc2(
 
 @app.command()
 def plot(
-    run_dirs: Annotated[
-        list[Path], typer.Argument(metavar="RUN_DIR...", help="Runs, or folders that hold runs.")
-    ],
+    run_dirs: RunDirs,
     out: Annotated[Path, typer.Option(metavar="FILE.png", help="A .png, .pdf or .svg file.")],
     x: Annotated[Axis, typer.Option(help="The x axis: steps, frames or seconds.")] = "steps",
     tag: Annotated[str, typer.Option(help="The metric on the y axis.")] = "eval/return",
     reference: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Other methods' curves.")
     ] = None,
+    iqm: Annotated[
+        bool, typer.Option("--iqm", help="Draw the interquartile mean, with its 95% interval.")
+    ] = False,
 ) -> None:
     """Plot the return of runs. Those that differ only in their seed share a line and a band."""
-    from planfleet.commands.plot.figure import plot
+    from planfleet.commands.results.figure import plot
 
-    plot(run_dirs, out, x, tag, reference)
+    plot(run_dirs, out, x, tag, reference, iqm)
     print(f"Wrote {out}")
+
+
+@app.command()
+def compare(
+    run_dirs: RunDirs,
+    score: Annotated[
+        float | None, typer.Option(help="Add the steps and seconds until this is reached.")
+    ] = None,
+    tag: Annotated[str, typer.Option(help="The metric to compare.")] = "eval/return",
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write it there too.")
+    ] = None,
+) -> None:
+    """Print a row of results for each setting. Runs that differ only in their seed share one."""
+    from planfleet.commands.results.table import compare
+    from planfleet.deploy.console.notices import showing_notices
+
+    with showing_notices():
+        print(compare(run_dirs, tag, score, csv))
 
 
 def main() -> None:

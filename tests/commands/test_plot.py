@@ -6,9 +6,10 @@ import pytest
 from PIL import Image
 
 from planfleet import InputError
-from planfleet.commands.plot.curves import curves_of, find_runs
-from planfleet.commands.plot.figure import draw, plot
-from planfleet.commands.plot.references import read_references
+from planfleet.commands.results.curves import curves_of
+from planfleet.commands.results.figure import draw, plot
+from planfleet.commands.results.references import read_references
+from planfleet.commands.results.runs import find_runs
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import from_mapping
 from planfleet.deploy.store import run_folder

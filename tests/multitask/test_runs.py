@@ -94,6 +94,7 @@ def test_a_loaded_agent_and_its_exported_file_act_as_the_actors_of_that_task_do(
     assert file.about["task"] == name
 
 
+@pytest.mark.slow
 def test_eval_plays_every_task_or_those_named(run):
     found = json.loads(command("eval", run.dir, f"task=[{WIDE},{FOLLOW}]", "--json").stdout)
     assert {name: own["lengths"] for name, own in found["tasks"].items()} == {
@@ -132,6 +133,7 @@ def test_fine_tuning_keeps_the_number_of_tasks(run):
         planfleet.train(init_from=run.dir, task=[OPPOSE, FOLLOW, WIDE])
 
 
+@pytest.mark.slow
 def test_offline_each_data_set_finds_its_task_and_the_run_resumes(run):
     for number, name in enumerate(NAMES):
         export_replay(run.dir, f"replay-v{number}", from_command_line([f"task={name}"]))

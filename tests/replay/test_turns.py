@@ -25,7 +25,7 @@ def test_actors_take_turns_when_one_quota_fills_a_rollout(learner_waits_last, mo
             chunks = [make_chunk(actor, 4 * sequence, quota.steps, sequence, (actor, 0, 0))]
 
     async def learn():
-        await replay.start(lambda: make(size=4))
+        await replay.start(lambda: make(size=4), eval_every=0)
         actors = [asyncio.create_task(act(actor)) for actor in range(3)]
         for version in range(1, 10):
             await replay.sample()

@@ -59,7 +59,7 @@ def test_weights_whose_evaluation_stopped_the_run_are_not_evaluated_again():
             event.stop()
 
     run = quick(steps=4000, warmup_steps=16, callbacks=[stop], **{"eval.every": 32})
-    assert seen == [run.summary["steps"]]
+    assert seen == [run.summary["eval_steps"]] == [128]
 
 
 def test_an_exception_saves_and_then_ends_the_run_with_its_traceback(train):
@@ -86,6 +86,7 @@ def test_only_an_inline_run_waits_for_a_callback(train, runtime):
     assert (threading.current_thread() in threads) == (runtime == "inline")
 
 
+@pytest.mark.slow
 def test_attributes_change_between_episodes_and_reach_new_actors_after_a_resume(runtime):
     def raise_level(event):
         if event.metrics.get("env/level") == 2:

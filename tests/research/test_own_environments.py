@@ -16,7 +16,8 @@ import pytest
 import planfleet
 from planfleet import InputError
 from planfleet.commands.evaluate import evaluate
-from planfleet.commands.plot.curves import curves_of, find_runs
+from planfleet.commands.results.curves import curves_of
+from planfleet.commands.results.runs import find_runs
 from planfleet.deploy.settings.sources import from_command_line
 from tests.research.envs import QUICK, Affine, Levels, computed, doubled, seven
 
@@ -127,6 +128,7 @@ def test_a_keyword_that_a_partial_has_filled_is_left_alone():
 
 
 @pytest.mark.parametrize("other", [f"{OWN}:doubled", doubled, "Doubled-v0"])
+@pytest.mark.slow
 def test_evaluation_may_have_a_task_of_its_own(other, monkeypatch):
     monkeypatch.setitem(gym.registry, "Doubled-v0", gym.envs.registration.EnvSpec("D-v0", doubled))
     run = train(task=Levels, **{"eval.task": other})

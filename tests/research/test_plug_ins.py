@@ -16,7 +16,8 @@ from examples.td3 import TD3, TD3Policy
 from planfleet import InputError, methods
 from planfleet.commands.datasets.collect import collect
 from planfleet.commands.evaluate import evaluate
-from planfleet.commands.plot.curves import curves_of, find_runs
+from planfleet.commands.results.curves import curves_of
+from planfleet.commands.results.runs import find_runs
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.sources import from_command_line, from_mapping
 from planfleet.deploy.store.policy_file import read_policy

@@ -30,6 +30,16 @@ def may_isolate():
     return tools and subprocess.run(probe, capture_output=True, check=False).returncode == 0
 
 
+def eventually(find, seconds=240, check=lambda: None, pause=0.2):
+    """Returns its first true result."""
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        check()
+        assert time.monotonic() < deadline
+        time.sleep(pause)
+    return found
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
@@ -66,6 +76,16 @@ class Host:
         status, output = self.run("sh", "-ec", script)
         assert status == 0, output
 
+    def plug_into(self, first):
+        """The first host holds the bridge."""
+        if first is self:
+            self.shell("ip link add lan type bridge")
+        else:
+            first.shell(
+                f"ip link add to{self.pid} master lan up type veth peer name lan netns {self.pid}"
+            )
+        self.shell(f"ip addr add {self.address}/24 dev lan; ip link set lan up")
+
     def pull_the_plug(self):
         tops = [psutil.Process(p.pid) for p in self._processes if p.poll() is None]
         for process in [*tops, *(child for top in tops for child in top.children(recursive=True))]:
@@ -97,10 +117,17 @@ class Cluster:
         self.address = f"{self.head.address}:{free_port()}"
         self.dashboard_port = free_port()
 
-    def start_head(self):
+    def start_head(self, *more, **env):
         port = self.address.rpartition(":")[2]
         options = "--head", f"--port={port}", f"--dashboard-port={self.dashboard_port}"
-        self._start(self.head, *options, f"--ray-client-server-port={free_port()}", "--num-cpus=0")
+        self._start(
+            self.head,
+            *options,
+            f"--ray-client-server-port={free_port()}",
+            "--num-cpus=0",
+            *more,
+            **env,
+        )
 
     def add_worker(self, *options):
         host = self._host()
@@ -118,19 +145,14 @@ class Cluster:
         host = Host(address, self._env, self.isolated)
         self.hosts.append(host)
         if self.isolated:
-            if number == 1:
-                host.shell("ip link add lan type bridge")
-            else:
-                self.head.shell(
-                    f"ip link add to{number} master lan up type veth peer name lan netns {host.pid}"
-                )
+            host.plug_into(self.hosts[0])
+            if number > 1:
                 host.shell(
                     f"mount -t tmpfs none {self.private}; mount -t tmpfs none {self._scratch}"
                 )
-            host.shell(f"ip addr add {address}/24 dev lan; ip link set lan up")
         return host
 
-    def _start(self, host, *options):
+    def _start(self, host, *options, **env):
         log = self._scratch / f"{host.address}.log"
         first_port = 20_000 + 1000 * len(self.hosts)
         with log.open("w") as output:
@@ -142,7 +164,7 @@ class Cluster:
                 "--object-store-memory=200000000",
                 # Nodes that shared one would delete each other's copy of a job's working folder.
                 f"--temp-dir={self._scratch}/{len(self.hosts)}",
-                env={"PYTHONUNBUFFERED": "1"},
+                env={"PYTHONUNBUFFERED": "1"} | env,
                 output=output,
             )
         deadline = time.monotonic() + 300

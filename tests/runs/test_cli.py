@@ -204,6 +204,7 @@ def test_two_seeds_of_a_job_array_share_a_node_whose_shared_memory_is_small():
             )
 
 
+@pytest.mark.slow
 def test_what_an_environment_prints_from_c_stays_out_of_the_json():
     Path("loud.py").write_text(
         "import ctypes\nfrom tests.envs import Constant\nctypes.CDLL(None).puts(b'hello')"

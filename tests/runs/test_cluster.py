@@ -6,7 +6,7 @@ import pytest
 
 from tests.runs.commands import COMMAND
 from tests.runs.folders import assert_sound, logged, role, summary, wait_until
-from tests.runs.hosts import RAY, Cluster
+from tests.runs.hosts import RAY, Cluster, eventually
 
 pytestmark = pytest.mark.slow
 ROBOT = """
@@ -120,6 +120,56 @@ def test_a_scripts_own_task_its_wrapper_and_a_plug_in_reach_nodes_without_their_
     assert status == 0, output
     assert {value for _, value in logged(run, "env/bonus")} == {7}
     assert {value for _, value in logged(run, "loss/own")} == {3}
+
+
+def test_a_sweep_survives_the_death_of_its_driver_and_the_loss_of_a_node(cluster):
+    out, doomed = cluster.private / "sweep", cluster.add_worker("--num-cpus=2")
+    words = *COMMAND, "sweep", *TRAIN[1:], "steps=320", "warmup_steps=40", "updates_per_step=0.1"
+    words += "learner.device=cpu", "eval.episodes=1", "eval.every=160", "compile=false"
+    words += "checkpoint.every_seconds=1", f"ray.address={cluster.address}", "--out", out
+    words += "--vary", "tdmpc2.lr=3e-4,1e-3", "--vary", "seed=1,2,3"
+
+    def at_work(node=None):
+        found = (summary(path.parent) for path in out.glob("*/summary.json"))
+        running = [own for own in found if own["status"] == "running" and own["roles"]]
+        return [own for own in running if node in (None, role(own, "learner")["node"])]
+
+    (cluster.code / "delay.txt").write_text("0.05")
+    try:
+        killed = cluster.head.spawn(*words, cwd=cluster.code)
+        eventually(lambda: any(own["checkpoint_steps"] for own in at_work(doomed.address)))
+    finally:
+        (cluster.code / "delay.txt").write_text("0.005")
+    killed.kill()
+    old = {role(own, "learner")["pid"] for own in at_work()}
+    process = cluster.head.spawn(*words, cwd=cluster.code)
+    eventually(lambda: {role(own, "learner")["pid"] for own in at_work(doomed.address)} - old)
+    doomed.pull_the_plug()
+    output = process.communicate(timeout=600)[0]
+    assert process.returncode == 0, output
+    runs = [path.parent for path in out.glob("*/summary.json")]
+    assert [(summary(run)["status"], summary(run)["steps"]) for run in runs] == [
+        ("finished", 320)
+    ] * 6
+    assert sum(summary(run)["restores"] + summary(run)["actor_restarts"] for run in runs), output
+    assert all(map(assert_sound, runs))
+    assert [line.split()[3] for line in output.splitlines() if line.startswith("robot:")] == [
+        "3"
+    ] * 2
+    assert (out / "curves.png").exists()
+
+
+def test_two_learners_on_two_nodes_train_one_model(cluster):
+    run = cluster.private / "two"
+    process = cluster.head.spawn(
+        *(*COMMAND, *TRAIN, f"run_dir={run}", f"ray.address={cluster.address}", "steps=400"),
+        *("learner.count=2", "learner.device=cpu", "updates_per_step=0.1", "eval.episodes=0"),
+        cwd=cluster.code,
+    )
+    found = wait_until(run, lambda _: True)
+    assert role(found, "learner")["node"] != role(found, "learner 1")["node"]
+    output = process.communicate(timeout=300)[0]
+    assert (process.returncode, summary(run)["updates"]) == (0, 40), output
 
 
 def test_a_submitted_job_loses_the_learners_node_and_finishes(cluster):

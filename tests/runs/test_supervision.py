@@ -105,6 +105,7 @@ def test_an_environment_that_kills_its_own_process_costs_only_its_actor(train):
     assert_sound(run.dir)
 
 
+@pytest.mark.slow
 def test_scaling_up_and_down_loses_no_finished_episode_and_keeps_the_ratio(train, runtime):
     def steer():
         until(lambda s: s["updates"])

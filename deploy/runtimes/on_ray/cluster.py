@@ -27,7 +27,13 @@ from planfleet.deploy.runtimes.fleet import Fleet
 from planfleet.deploy.runtimes.on_ray import shipping
 from planfleet.deploy.runtimes.on_ray.fleet import RayFleet
 from planfleet.deploy.runtimes.on_ray.session import tidy_output
-from planfleet.deploy.runtimes.on_ray.worker import LONG_SECONDS, POLL_SECONDS, Worker, on_node
+from planfleet.deploy.runtimes.on_ray.worker import (
+    LONG_SECONDS,
+    POLL_SECONDS,
+    Worker,
+    is_own_ray,
+    on_node,
+)
 from planfleet.deploy.runtimes.roles import RoleFailure
 from planfleet.deploy.settings.schema import RayConfig, RunConfig
 from planfleet.deploy.startup import task_specs
@@ -159,7 +165,7 @@ class Cluster:
     def inspect(self, config: RunConfig) -> tuple[Task, TaskSpec, TaskSpec]:
         """On a node that an actor could have, since the head may lack the simulator."""
         task = task_specs.find_task(config)
-        if ray._private.worker._global_node.is_head():  # This program started it, on this machine.
+        if is_own_ray():
             specs = task_specs.inspect(task, config.eval)
             self._shipment = shipping.Shipment.local()
             return task, *specs
@@ -202,11 +208,11 @@ class Cluster:
 
 
 def _bundles(config: RunConfig) -> list[dict[str, float]]:
-    """What the settings ask for by name, and a CPU for the learner."""
+    """What the settings ask for by name, and a CPU for each learner."""
     actors, learner = config.actors, config.learner
     asked = {"CPU": actors.cpus, "GPU": actors.gpus, **actors.resources}
     each = {name: amount for name, amount in asked.items() if amount != "auto" and amount}
     gpus = float(learner.device == "cuda") if learner.gpus == "auto" else learner.gpus
-    bundles = [{"CPU": 1.0, "GPU": gpus}, *[each] * config.actor_count]
+    bundles = [{"CPU": 1.0, "GPU": gpus}] * config.learner_count + [each] * config.actor_count
     bundles += [dict(actors.resources)] * bool(config.eval.episodes)
     return [bundle for bundle in bundles if bundle]

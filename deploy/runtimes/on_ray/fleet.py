@@ -25,6 +25,7 @@ from planfleet.deploy.runtimes.on_ray.worker import (
     LONG_SECONDS,
     POLL_SECONDS,
     WORK_SECONDS,
+    Bundle,
     LostContact,
     Worker,
 )
@@ -34,11 +35,13 @@ from planfleet.deploy.runtimes.roles import (
     REPLAY,
     RoleFailure,
     actor_name,
+    follower_name,
     titled,
 )
 from planfleet.deploy.startup.run_plan import RunPlan
 from planfleet.deploy.store.checkpoint import Checkpoint
-from planfleet.learner.remote import RemoteLearner
+from planfleet.learner.remote import RemoteFollower, RemoteLearner
+from planfleet.replay.milestones import Milestone
 from planfleet.replay.remote import RemoteReplay
 
 _LEARNING_SECONDS = 1.0
@@ -60,7 +63,10 @@ class RayFleet:
         nodes: Callable[[], tuple[Node, ...]],
         shipment: Shipment,
         stop: StopRequest,
+        bundles: Mapping[str, Bundle] | None = None,
     ) -> None:
+        """In a sweep, the roles go to their `bundles`, and there are no `nodes` to choose from."""
+        self._bundles = bundles or {}
         self._run_plan, self._checkpoint = run_plan, checkpoint
         self._nodes, self._parcel, self._stop = nodes, shipment.parcel, stop
         self.ready = self._halted = self._making_way = False
@@ -73,10 +79,19 @@ class RayFleet:
         request = run_plan.placement.learner
         node = node_selection.learner_node(found := nodes(), request)
         self._shared_cpus = math.inf if len(found) > 1 else node.cpus if node else cpu_count()
-        self._learner = Worker(LEARNER, RemoteLearner, request, node, True, LONG_SECONDS, stop)
-        self._replay = Worker(REPLAY, RemoteReplay, None, node, True, _REPLAY_SECONDS, stop)
-        self._learner.ask("start", self._parcel(run_plan.learner()))
-        self._replay.ask("start", run_plan.replay())
+        self._learner = self._pin(LEARNER, RemoteLearner, request, node, LONG_SECONDS)
+        self._replay = self._pin(REPLAY, RemoteReplay, None, node, _REPLAY_SECONDS)
+        self._followers: list[Worker] = []
+        for rank in range(1, run_plan.config.learner_count):
+            node, role = (
+                node_selection.follower_node(found, request, self._taken()),
+                follower_name(rank),
+            )
+            self._followers.append(self._pin(role, RemoteFollower, request, node, LONG_SECONDS))
+        for learner in (self._learner, *self._followers):
+            learner.ask("start", self._parcel(run_plan.learner()))
+        evaluation = run_plan.config.eval
+        self._replay.ask("start", run_plan.replay(), evaluation.every if evaluation.episodes else 0)
 
     @property
     def actors(self) -> Collection[int]:
@@ -135,6 +150,10 @@ class RayFleet:
         [newest] = self._replay.get("newest_weights")
         return self._learner.wait(newest)
 
+    def milestone(self, after: int, skips: bool) -> Milestone[Weights] | None:
+        found = self._replay.get("milestone", after, skips)
+        return found and Milestone(found.steps, self._learner.wait(*found.weights))
+
     def set_attributes(self, values: Mapping[str, Any]) -> None:
         for worker in self._actors.values():
             worker.handle.set_attributes.remote(values)
@@ -186,7 +205,16 @@ class RayFleet:
 
     def _workers(self) -> list[Worker]:
         actors = [self._actors[number] for number in sorted(self._actors)]
-        return [self._learner, self._replay, *actors, *filter(None, [self._evaluator])]
+        return [
+            self._learner,
+            *self._followers,
+            self._replay,
+            *actors,
+            *filter(None, [self._evaluator]),
+        ]
+
+    def _taken(self) -> node_selection.Taken:
+        return [(worker.node_id, worker.request) for worker in self._workers() if worker.request]
 
     def _ask_for_state(self) -> list[ray.ObjectRef]:
         """The learner pauses only to copy its state. That stays on its node until fetched."""
@@ -195,12 +223,23 @@ class RayFleet:
     def _receive(self, updates: ray.ObjectRef, state: ray.ObjectRef) -> LearnerState:
         return LearnerState(self._learner.wait(updates), partial(self._learner.wait, state))
 
+    def _pin(
+        self,
+        role: str,
+        cls: type,
+        request: node_selection.ResourceRequest | None,
+        node: Node | None,
+        timeout: float,
+    ) -> Worker:
+        return Worker(role, cls, request, self._bundles.get(role, node), True, timeout, self._stop)
+
     def _place(self, role: str, cls: type, request: node_selection.ResourceRequest) -> Worker:
         """If no node has room, Ray holds it back until one has, and an autoscaler sees it wait."""
-        nodes, taken = self._nodes(), [(w.node_id, w.request) for w in self._workers() if w.request]
-        node = node_selection.least_loaded(nodes, request, taken)
+        node = node_selection.least_loaded(nodes := self._nodes(), request, self._taken())
         timeout = self._run_plan.config.actors.timeout_seconds
-        worker = Worker(role, cls, request, node, False, timeout, self._stop)
+        worker = Worker(
+            role, cls, request, self._bundles.get(role, node), False, timeout, self._stop
+        )
         if nodes and node is None:
             self._unplaced.add(worker)
         return worker
@@ -217,9 +256,12 @@ class RayFleet:
             for position, rows in checkpoint.segments():
                 self._replay.get("load", position, rows)
             if state := checkpoint.learner_state():
-                self._learner.get("restore", checkpoint.manifest.updates, state)
+                for learner in (self._learner, *self._followers):
+                    learner.get("restore", checkpoint.manifest.updates, state)
         for packet in self._run_plan.data_set_packets(checkpoint):
             self._replay.get("add_data_set", packet)
+        if self._followers:
+            self._learner.get("lead", [follower.handle for follower in self._followers])
         self._learner.get("connect", self._replay.handle)
         self.ready = True
 
@@ -244,6 +286,9 @@ class RayFleet:
             if worker is self._replay:
                 if time.monotonic() - worker.asked_at >= POLL_SECONDS and not self._halted:
                     worker.ask("report")
+            elif worker in self._followers:
+                if time.monotonic() - worker.asked_at >= _LEARNING_SECONDS:
+                    worker.ask("work", 0)
             elif worker is self._evaluator:
                 if self._next_evaluation is not None:
                     worker.ask("begin", self._next_evaluation)
@@ -263,6 +308,8 @@ class RayFleet:
             return []
         if worker.method == "report":
             return [result]
+        if worker in self._followers:
+            return []  # The first learner has the same notices.
         report, notices = result
         pass_on(notices)
         if worker is self._evaluator:
@@ -279,7 +326,11 @@ class RayFleet:
         try:
             worker.watch()
         except RoleFailure:
-            excusable = worker.phase == "working" and worker not in (self._learner, self._replay)
+            excusable = worker.phase == "working" and worker not in (
+                self._learner,
+                *self._followers,
+                self._replay,
+            )
             if not excusable or not self._has_paused(worker):
                 raise
             worker.failure = None
@@ -294,6 +345,10 @@ class RayFleet:
     def _handle_failure(self, worker: Worker, failure: RoleFailure) -> list[Event]:
         """Once training has ended, only the evaluator is still worth replacing."""
         worker.call = None
+        if worker in self._followers:  # The first may be waiting for it, in the midst of an update.
+            failure = RoleFailure(LEARNER, failure.cause, failure.raised)
+            worker = self._learner
+            worker.call, worker.failure = None, worker.failure or failure
         if worker in (self._learner, self._replay):
             if isinstance(failure, LostContact):
                 self._replay.probe()

@@ -2,11 +2,14 @@
 
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
 
 from planfleet.common.errors import InputError, ProcessLost, RunError
 from planfleet.common.reports import log
@@ -26,6 +29,13 @@ _STOPPING_SECONDS = 30.0
 _SLOW_PLACING_SECONDS = 30.0
 
 
+class Bundle(NamedTuple):
+    """A place in a placement group, which a role may be given in place of a node."""
+
+    group: Any
+    number: int
+
+
 class LostContact(RoleFailure):
     """The role could not reach another, which is the likelier culprit."""
 
@@ -38,7 +48,7 @@ class Worker:
         role: str,
         cls: type,
         request: ResourceRequest | None,
-        node: Node | None,
+        node: Node | Bundle | None,
         pinned: bool,
         timeout: float,
         stop: StopRequest,
@@ -50,7 +60,7 @@ class Worker:
         self.call: ray.ObjectRef | None = None
         self.method = ""
         self.asked_at = time.monotonic()
-        self.node_id = node.id if node else ""
+        self.node_id = node.id if isinstance(node, Node) else ""
         self._address: str | None = None
         self._pid: int | None = None
         if request is None:  # Replay, in which every actor keeps a call open.
@@ -111,6 +121,9 @@ class Worker:
             self.check_silence(self.asked_at + WORK_SECONDS, limit)
         elif self.seconds_unplaced > _SLOW_PLACING_SECONDS:
             needs = describe(self.request.needs) if self.request else ""
+            if is_own_ray():
+                log.warning("%s is slow to start. This machine may be busy.", titled(self.role))
+                return
             log.warning(
                 "%s is waiting for a node%s. `ray status` shows what is in use.",
                 *(titled(self.role), needs and f" with {needs} free"),
@@ -132,12 +145,19 @@ class Worker:
             self.node_id, self._address, self._pid = self.wait(self._location)
 
 
-def on_node(node: Node | None, pinned: bool) -> dict[str, Any]:
+def on_node(node: Node | Bundle | None, pinned: bool) -> dict[str, Any]:
     """Ray's options for that."""
     if node is None:
         return {}
+    if isinstance(node, Bundle):
+        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(*node)}
     soft = not pinned
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft, soft)}
+
+
+def is_own_ray() -> bool:
+    """Whether this program started it, on this machine."""
+    return ray._private.worker._global_node.is_head()
 
 
 def explain(role: str, error: RayError) -> RoleFailure:

@@ -9,13 +9,22 @@ from typing import Any
 
 from planfleet.common.errors import InputError
 from planfleet.deploy.console import notices
+from planfleet.deploy.console.output import aligned
+from planfleet.deploy.settings.urls import is_url
 from planfleet.deploy.store import lock, policy_file, run_folder
+from planfleet.deploy.store.mirror.downloading import at_hand
 
 _STALE_SECONDS = 15.0
 _COLUMNS = ("role", "phase", "node", "pid", "lag", "restarts")
 
 
-def describe(folder: Path) -> str:
+def describe(place: str | Path) -> str:
+    """Of a run folder, or of its mirror."""
+    with at_hand(str(place)) as folder:
+        return _describe(run_folder.existing(folder), str(place) if is_url(place) else None)
+
+
+def _describe(folder: Path, url: str | None) -> str:
     live, summary = lock.is_held(folder), run_folder.read_summary(folder)
     if summary and "best_return" not in summary:  # The first release kept it only in the file.
         with contextlib.suppress(InputError):
@@ -24,6 +33,8 @@ def describe(folder: Path) -> str:
     running = summary.get("status") == "running"
     if live:
         state = f"running ({summary['phase']})" if running else "starting or ending"
+    elif url and (running or not summary):
+        state = "running when it was last copied"
     elif running or not summary:
         state = "not running: its process was killed, or its machine went down"
     else:
@@ -42,7 +53,8 @@ def describe(folder: Path) -> str:
             lines.append(f"This is {age:.0f} s old: the driver is held up, or the disk is full.")
         lines += ["", *_table(summary["roles"])]
     elif not live and summary.get("status") != "finished":
-        lines.append(f"Go on with: planfleet resume {shlex.quote(str(folder))}")
+        advice = "If it has ended, go on with" if url else "Go on with"
+        lines.append(f"{advice}: planfleet resume {shlex.quote(url or str(folder))}")
     return "\n".join(lines)
 
 
@@ -66,6 +78,4 @@ def _totals(summary: dict[str, Any]) -> list[str]:
 
 def _table(roles: list[dict[str, Any]]) -> list[str]:
     cells = [["-" if role[key] is None else str(role[key]) for key in _COLUMNS] for role in roles]
-    rows = [list(_COLUMNS), *cells]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return aligned([list(_COLUMNS), *cells])

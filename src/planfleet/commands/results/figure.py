@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from planfleet.commands.plot.curves import Axis, Curve, curves_of, find_runs
-from planfleet.commands.plot.references import read_references
+from planfleet.commands.results import statistics
+from planfleet.commands.results.curves import Axis, Curve, curves_of
+from planfleet.commands.results.references import read_references
+from planfleet.commands.results.runs import find_runs
 from planfleet.common.errors import InputError, require_extra
 from planfleet.deploy.store.files import check_writable, write_atomically, writing_to
 
@@ -20,7 +22,14 @@ _BELOW = (0.5, -0.2)
 _MOST_MARKERS = 12
 
 
-def plot(paths: Sequence[Path], out: Path, axis: Axis, tag: str, reference: Path | None) -> None:
+def plot(
+    paths: Sequence[Path],
+    out: Path,
+    axis: Axis,
+    tag: str,
+    reference: Path | None,
+    iqm: bool = False,
+) -> None:
     if out.suffix.lower() not in _FORMATS:
         raise InputError(f"--out {out} must end in one of {', '.join(_FORMATS)}.")
     check_writable(out)
@@ -34,13 +43,15 @@ def plot(paths: Sequence[Path], out: Path, axis: Axis, tag: str, reference: Path
     import matplotlib
 
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
-        figure = draw(curves_of(runs, axis, tag), references, axis, tag)
+        figure = draw(curves_of(runs, axis, tag), references, axis, tag, iqm)
         figure.savefig(file, format=out.suffix[1:].lower(), dpi=150)
     with writing_to(out):
         write_atomically(out, file.getvalue())
 
 
-def draw(curves: Sequence[Curve], references: Sequence[Curve], axis: Axis, tag: str) -> Any:
+def draw(
+    curves: Sequence[Curve], references: Sequence[Curve], axis: Axis, tag: str, iqm: bool = False
+) -> Any:
     """A label has the same colour in every panel."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -54,7 +65,7 @@ def draw(curves: Sequence[Curve], references: Sequence[Curve], axis: Axis, tag: 
         own = [curve for curve in curves if curve.task == task]
         end = max(curve.x[-1] for curve in own)
         for curve in own:
-            _draw_seeds(panel, curve, f"C{labels.index(curve.label)}")
+            _draw_seeds(panel, curve, f"C{labels.index(curve.label)}", iqm)
         for curve in references:
             if curve.task == task:
                 shown, label = slice(np.searchsorted(curve.x, end) + 1), _cited(curve)
@@ -78,14 +89,18 @@ def _add_legend(panel: Any) -> None:
         text.set_text(line.get_label())
 
 
-def _draw_seeds(panel: Any, curve: Curve, colour: str) -> None:
+def _draw_seeds(panel: Any, curve: Curve, colour: str, iqm: bool) -> None:
     """The line is solid where it is the mean of all seeds, and dotted where some have no data."""
     seeds, mean = len(curve.y), np.nanmean(curve.y, 0)
-    whole = np.where(np.isnan(curve.y).any(0), np.nan, mean)
+    is_partial = np.isnan(curve.y).any(0)
+    whole = np.where(is_partial, np.nan, statistics.interquartile_mean(curve.y) if iqm else mean)
     label = f"{curve.label} ({seeds} {'seed' if seeds == 1 else 'seeds'})"
     marker = "." if len(mean) <= _MOST_MARKERS else ""
     panel.plot(curve.x, whole, color=colour, marker=marker, label=label)
-    if seeds > 1:
+    if seeds > 1 and iqm:
+        band = statistics.interval(np.nan_to_num(curve.y))
+        panel.fill_between(curve.x, *band, ~is_partial, color=colour, alpha=0.2, linewidth=0)
+    elif seeds > 1:
         panel.plot(curve.x, mean, ":", color=colour, marker=marker)[0].set_label("")
         band = np.nanmin(curve.y, 0), np.nanmax(curve.y, 0)
         panel.fill_between(curve.x, *band, color=colour, alpha=0.2, linewidth=0)

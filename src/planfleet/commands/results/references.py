@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from planfleet.commands.plot.curves import Axis, Curve
+from planfleet.commands.results.curves import Axis, Curve
 from planfleet.common.errors import InputError
 from planfleet.deploy.settings.dialect import read_text
 

@@ -1,1 +1,0 @@
-"""Learning curves, for `planfleet plot`."""

@@ -1,0 +1,1 @@
+"""`planfleet sweep`: many runs side by side, over a grid of settings or in a search."""
