@@ -18,10 +18,12 @@ nav:
       - how-to/export.md
       - how-to/smooth-actions.md
       - how-to/cluster.md
+      - how-to/sweeps.md
       - how-to/fine-tuning.md
       - how-to/data.md
       - how-to/multitask.md
       - how-to/plots.md
+      - how-to/wandb.md
       - how-to/callbacks.md
       - how-to/world-model.md
       - how-to/change-the-method.md
