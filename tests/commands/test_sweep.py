@@ -52,6 +52,7 @@ def test_folders_stay_apart_and_inside():
     [
         ({}, {}, "something to vary"),
         ({"seed": []}, {}, "has no values"),
+        ({"seed": "1]: [2"}, {}, "bracket is unmatched"),
         ({"seed": 3}, {}, "takes a list"),
         ({"sac.lr": "1e-3,0.001"}, {}, "twice"),
         ({"sac.lr": [1e-3, -1]}, {}, "With sac.lr=-1: .*not valid"),

@@ -65,10 +65,12 @@ def _from_text(key: str, text: str) -> Choices | Range:
     if found := _RANGE.fullmatch(text):
         return _range(key, *found.groups())
     try:
-        root: Any = yaml.compose(listed := f"[{text}]", dialect.Loader)
+        root = yaml.compose(listed := f"[{text}]", dialect.Loader)
     except yaml.YAMLError as error:
         problem = getattr(error, "problem", error)
         raise InputError(f"Cannot read the values of {key}={text[:200]}: {problem}.") from None
+    if not isinstance(root, yaml.SequenceNode):
+        raise InputError(f"Cannot read the values of {key}={text[:200]}: a bracket is unmatched.")
     items = [listed[item.start_mark.index : item.end_mark.index] for item in root.value]
     if any(re.match(r"\w+\(", item) for item in items):
         raise InputError(f"{key}={text}: a range is log(a,b), uniform(a,b) or int(a,b), alone.")
