@@ -69,7 +69,7 @@ def test_three_times_the_object_store_passes_through_replay_with_flat_memory(mon
     with local_ray(Hardware(cpus=2, gpus=0)):
         assert ray.cluster_resources()["object_store_memory"] == store_bytes
         replay = ray.remote(RemoteReplay).remote()
-        ray.get(replay.start.remote(lambda: make_server(200, batch_size=1, spec=spec)))
+        ray.get(replay.start.remote(lambda: make_server(200, batch_size=1, spec=spec), 0))
         process = psutil.Process(ray.get(replay.__ray_call__.remote(lambda _: os.getpid())))
         private = []
         for sequence in range(3 * store_bytes // 2**20):
