@@ -27,7 +27,7 @@ class RemoteReplay:
     def __init__(self) -> None:
         self._paused_until: dict[str, float] = {}  # An actor may pause before this has started.
 
-    async def start(self, make: Callable[[], ReplayServer], eval_every: int) -> None:
+    async def start(self, make: Callable[[], ReplayServer], eval_every: int = 0) -> None:
         tune_process(threads=None)
         self._server = make()
         self._changed = asyncio.Condition()
