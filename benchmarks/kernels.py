@@ -18,11 +18,11 @@ import torch
 import workloads
 from harness import arguments, show, spread
 from torch.utils.flop_counter import FlopCounterMode
-from workloads import DEVICE, Call, race
+from workloads import DEVICE, EXACT, Call, race
 
 from planfleet.common.process import tune_process
 
-_SIDE, _EXACT = (4096, "tf32") if DEVICE == "cuda" else (1024, "float32")
+_SIDE = 4096 if DEVICE == "cuda" else 1024
 
 
 def operations(call: Call) -> int:
@@ -85,7 +85,7 @@ def measure(preset: str, args: Any) -> list[dict[str, Any]]:
         peers = {form: peer.Peer(config, form) for form in args.forms or peer.FORMS}
     rows = compare(
         "update",
-        {_EXACT: workloads.update(config, _EXACT)},
+        {EXACT: workloads.update(config, EXACT)},
         those_that_run(peers, lambda one: peer.update(config, one)),
         operations(workloads.update(eager)),
         args.rounds,
@@ -94,7 +94,7 @@ def measure(preset: str, args: Any) -> list[dict[str, Any]]:
     for envs in args.envs:
         rows += compare(
             f"plan × {envs}",
-            {name: workloads.plan(config, envs, name) for name in (_EXACT, args.precision)},
+            {name: workloads.plan(config, envs, name) for name in (EXACT, args.precision)},
             those_that_run(peers, lambda one, envs=envs: peer.plan(config, one, envs)),
             flop * envs,
             max(args.rounds // envs, 3),
@@ -124,7 +124,7 @@ def main() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
     tune_process(args.threads)
     torch.manual_seed(0)
-    if _EXACT == "tf32":
+    if EXACT == "tf32":
         torch.set_float32_matmul_precision("high")
 
     rows = []

@@ -2,12 +2,14 @@
 
     python benchmarks/tensor_simulator.py [--envs 1024]
 
-It is a run through Ray, whose learner is left nearly idle.
+It is a run through Ray, whose learner is left nearly idle. The simulator is on the GPU, if there is
+one.
 """
 
 import torch
 from gymnasium.spaces import Box
 from harness import Training, arguments, show, spread
+from workloads import DEVICE
 
 OBS, ACTIONS, EPISODE_STEPS = 16, 4, 200
 
@@ -15,15 +17,15 @@ OBS, ACTIONS, EPISODE_STEPS = 16, 4, 200
 class Drift:
     """It has Isaac Lab's interface, and its episodes end in turn."""
 
-    device, max_episode_length = "cpu", EPISODE_STEPS
+    device, max_episode_length = DEVICE, EPISODE_STEPS
     single_observation_space, single_action_space = Box(-9, 9, (OBS,)), Box(-1, 1, (ACTIONS,))
 
     def __init__(self, num_envs: int) -> None:
         self.num_envs = num_envs
 
     def reset(self, seed: int | None = None) -> tuple:
-        self.state = torch.rand(self.num_envs, OBS)
-        self.clock = torch.arange(self.num_envs) % EPISODE_STEPS
+        self.state = torch.rand(self.num_envs, OBS, device=DEVICE)
+        self.clock = torch.arange(self.num_envs, device=DEVICE) % EPISODE_STEPS
         return self.state, {}
 
     def step(self, action: torch.Tensor) -> tuple:

@@ -32,7 +32,7 @@ _IMAGE = ObsSpec(
 )
 PICTURES = SPEC.model_copy(update={"obs": {"state": _IMAGE}})
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-REDUCED = "bfloat16" if DEVICE == "cuda" else "int8"
+EXACT, REDUCED = ("tf32", "bfloat16") if DEVICE == "cuda" else ("float32", "int8")
 _WARM_UP_CALLS = 5
 _RENAMED = {"opening_extras": "first_step_extras", "lead_steps": "burn_in_steps"}
 """Fields of the first release's `DataNeeds`, since its side of a comparison imports this file."""

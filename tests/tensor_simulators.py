@@ -16,15 +16,15 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 class IsaacLab(gym.Env):
     """It resets in the same step. Only newer versions can keep the last observation."""
 
-    device, step_dt, max_episode_length = "cpu", 0.02, 99
+    step_dt, max_episode_length = 0.02, 99
 
-    def __init__(self, num_envs, is_new=True):
-        self.num_envs, self.extras = num_envs, {}
+    def __init__(self, num_envs, is_new=True, device="cpu"):
+        self.num_envs, self.extras, self.device = num_envs, {}, device
         self.cfg = SimpleNamespace(**{"compute_final_obs": False} if is_new else {})
         self.single_observation_space = Dict(policy=Box(-99, 999, (3,)), critic=Box(-99, 999, (1,)))
         self.single_action_space = Box(-np.inf, np.inf, (2,))
-        self.clock = torch.tensor([[env, -1.0, 0] for env in range(num_envs)])
-        self.ended = torch.zeros(num_envs, dtype=torch.bool)
+        self.clock = torch.tensor([[env, -1.0, 0] for env in range(num_envs)], device=device)
+        self.ended = torch.zeros(num_envs, dtype=torch.bool, device=device)
 
     def reset(self, seed=None, env_ids=None, options=None):
         self._restart(slice(None) if env_ids is None else env_ids)
@@ -56,8 +56,8 @@ class IsaacLab(gym.Env):
 class Mjlab(IsaacLab):
     """It can leave resets to its caller, and has spaces of its own."""
 
-    def __init__(self, num_envs):
-        super().__init__(num_envs)
+    def __init__(self, num_envs, device="cpu"):
+        super().__init__(num_envs, device=device)
         self.cfg = SimpleNamespace(auto_reset=True)
 
         def box(size):
@@ -82,9 +82,9 @@ class TorchVectorEnv(VectorEnv):
 class Steered(IsaacLab):
     """It observes its last action. At its step `at`, it commits the `fault`."""
 
-    def __init__(self, num_envs, fault=None, at=4, is_nested=False):
-        super().__init__(num_envs)
-        self.fault, self.left, self.push = fault, at, torch.zeros(num_envs, 2)
+    def __init__(self, num_envs, fault=None, at=4, is_nested=False, device="cpu"):
+        super().__init__(num_envs, device=device)
+        self.fault, self.left, self.push = fault, at, torch.zeros(num_envs, 2, device=device)
         self.single_observation_space["push"] = Box(-9, 9, (2,))
         if is_nested:
             self.single_action_space = Dict(gear=Discrete(3, start=1), push=Box(-1, 3, (2,)))

@@ -152,8 +152,8 @@ def test_updates_on_a_gpu_follow_those_on_a_cpu():
 @pytest.mark.gpu
 @pytest.mark.captures
 @pytest.mark.parametrize("runtime", ["inline", "ray"])
-def test_a_default_run_on_a_gpu_uses_the_published_model_and_its_policy_loads_on_a_cpu(runtime):
+def test_a_default_run_on_a_gpu_uses_the_large_model_and_its_policy_loads_on_a_cpu(runtime):
     run = planfleet.train(task="Pendulum-v1", steps=600, runtime=runtime, eval={"episodes": 2})
-    assert "preset: 5m" in (run.dir / "config.yaml").read_text()
+    assert "preset: large" in (run.dir / "config.yaml").read_text()
     assert run.summary["updates"] == 600
     assert abs(planfleet.load(run.dir).act(np.ones(3))) <= 2

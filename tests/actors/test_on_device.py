@@ -19,11 +19,12 @@ from planfleet.deploy.settings.sources import from_mapping
 from planfleet.learner.learner import Learner
 
 
-def make_actor(env="Steered", algorithm="sac", **config):
+def make_actor(env="Steered", algorithm="sac", device="cpu", **config):
+    config["kwargs"] = config.get("kwargs", {}) | ({} if device == "cpu" else {"device": device})
     task = Task.find(f"tests.tensor_simulators:{env}", EnvConfig(action_bounds=3, **config))
     method = resolve(from_mapping({"preset": "tiny", "algorithm": algorithm})).method
     spec = inspect_task(task)
-    actor = Actor(method, spec, task, range(4), 0, 0, 0, Compute())
+    actor = Actor(method, spec, task, range(4), 0, 0, 0, Compute(device))
     actor.controller.load(Learner(method, spec, 0, Compute()).weights())
     return actor
 
@@ -42,9 +43,10 @@ def collect(actor, steps, random=False):
         {"algorithm": "tdmpc2", "env": "Mjlab"},
     ],
 )
-def test_it_stores_and_logs_what_it_would_through_the_host(settings, monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_stores_and_logs_what_it_would_through_the_host(settings, device, monkeypatch):
     def play():
-        actor = make_actor(**settings)
+        actor = make_actor(device=device, **settings)
         chunks = [collect(actor, 4, random) for random in (False, False, True, False)]
         report = actor.report()
         return tree_flatten([[vars(chunk) for own in chunks for chunk in own], vars(report)])
