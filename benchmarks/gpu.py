@@ -1,11 +1,11 @@
 """All that a machine with a GPU should be asked, in under 10 minutes, as one JSON file.
 
-    python benchmarks/gpu.py [--file gpu.json] [--seed 21]
+    python benchmarks/gpu.py [--file gpu.json] [--seeds 51 52 53] [--parts tests steps]
 
-It runs the GPU tests, times `5m` beside TorchRL with TF32 on both sides, and trains walker-walk to
-900. A part that overruns its time is stopped, and the others go on. Without a GPU it goes through
-the same steps at small sizes, which shows only that they work. It needs the `dev` and `benchmarks`
-extras.
+It runs the GPU tests, times each algorithm's steps, trains walker-walk to 900 with two presets, and
+times `5m` beside TorchRL with TF32 on both sides. A part that overruns its time is stopped, and the
+others go on. Without a GPU it goes through the same steps at small sizes, which shows only that
+they work. It needs the `dev` and `benchmarks` extras.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from workloads import DEVICE
 
 ROOT = Path(__file__).parent.parent
 _SECONDS, _SECONDS_TO_STOP = 570, 10
-_TESTS = "tests/algorithms tests/learner tests/test_devices.py"
+_TESTS = "tests/algorithms tests/learner tests/test_devices.py tests/actors/test_on_device.py"
 """Those with GPU tests. Others need packages that a GPU's machine may lack."""
 
 
@@ -35,21 +35,21 @@ class Part(NamedTuple):
     seconds: float
 
 
-def parts(seed: int) -> dict[str, Part]:
+def parts(seeds: list[str]) -> dict[str, Part]:
     """The peer's compiling takes longest and is least sure to end, so it gets what time is left."""
     on_gpu = DEVICE == "cuda"
-    tests = f"{_TESTS} " + ("-m gpu -n 8 --dist load" if on_gpu else "-k cpu-ppo")
+    tests = f"{_TESTS} " + ("-m gpu -n 12 --dist load" if on_gpu else "-k cpu-ppo")
     sizes = "--presets 5m" if on_gpu else "--presets tiny --set tdmpc2.iterations=1"
-    timings = f"benchmarks/kernels.py --json --envs 4 --rounds 3 {sizes} --forms"
-    score = (
-        f"benchmarks/time_to_score.py walker-walk 900 --json --seeds {seed} --out {{folder}}/run"
-    )
-    score += "" if on_gpu else " --set preset=tiny steps=3k eval.episodes=2"
+    peer = f"benchmarks/kernels.py --json --envs 4 --rounds 3 {sizes} --forms"
+    score = "benchmarks/time_to_score.py walker-walk 900 --json --out {folder}/run --seeds "
+    score += " ".join(seeds) + " --set " + ("" if on_gpu else "steps=3k eval.episodes=2 ")
     return {
         "tests": Part(f"-m pytest -q --tb=short {tests}", 150),
-        "timings": Part(f"{timings} eager", 60),
-        "walker-walk": Part(score, 240),
-        "timings, peer compiled": Part(f"{timings} {'graphs' if on_gpu else 'compiled'}", _SECONDS),
+        "steps": Part("benchmarks/steps.py --json" + " --cases sac/tiny" * (not on_gpu), 90),
+        "walker-walk": Part(score + "preset=auto", 330),
+        "walker-walk-small": Part(score + "preset=small", 180),
+        "peer": Part(f"{peer} eager", 60),
+        "peer-compiled": Part(f"{peer} {'graphs' if on_gpu else 'compiled'}", _SECONDS),
     }
 
 
@@ -82,11 +82,13 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--file", type=Path, default="gpu.json")
-    parser.add_argument("--seed", type=int, default=21)
+    parser.add_argument("--seeds", nargs="+", default=["51", "52", "53"])
+    parser.add_argument("--parts", nargs="+", choices=parts([]), default=parts([]))
     args = parser.parse_args()
 
     deadline, results = time.monotonic() + _SECONDS, {}
-    for name, part in parts(args.seed).items():
+    for name in args.parts:
+        part = parts(args.seeds)[name]
         results[name] = run(part.words, min(part.seconds, deadline - time.monotonic()))
         report = {"hardware": hardware(), "device": DEVICE, "parts": results}
         args.file.write_text(json.dumps(report, indent=2))

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 
 from planfleet.algorithms.acceleration import precision
+from planfleet.algorithms.acceleration.compiler import BuildError
 from planfleet.algorithms.acceleration.proving import Capture
 from planfleet.algorithms.acceleration.recording import Uncapturable
-from planfleet.algorithms.acceleration.tape.build import BuildError
 from planfleet.algorithms.acceleration.trees import leaves, signature
 from planfleet.common import pauses
 from planfleet.common.errors import InputError
@@ -40,7 +40,7 @@ _MOST_SIGNATURES = 64
 def captured_policy(act: Callable[..., R], compute: Compute) -> Callable[..., R]:
     """For a function that changes no state, and whose results need no gradient."""
     precision.check(compute)
-    return _captured(act, compute, "Acting", plain_calls=0)
+    return Captured(act, compute, "Acting", plain_calls=0)
 
 
 def captured_update(update: Callable[..., Tensors], compute: Compute) -> Callable[..., Tensors]:
@@ -56,18 +56,8 @@ def captured_update(update: Callable[..., Tensors], compute: Compute) -> Callabl
         names, values = fast(*args)
         return dict(zip(names, values.unbind(), strict=True))
 
-    fast = _captured(stacked, compute, "The update", plain_calls=1)
+    fast = Captured(stacked, compute, "The update", plain_calls=1)
     return unstacked
-
-
-def _captured(
-    function: Callable[..., R], compute: Compute, name: str, plain_calls: int
-) -> Callable[..., R]:
-    if compute.precision == "tf32":
-        function = precision.tf32()(function)
-    if compute.compile is False:
-        return function
-    return Captured(function, compute, name, plain_calls)
 
 
 class Captured(Generic[R]):
@@ -81,7 +71,7 @@ class Captured(Generic[R]):
         self._plain_calls = HOT_CALLS if waits else plain_calls
         self._calls = Counter[Hashable]()
         self._captures: dict[Hashable, Capture[R]] = {}
-        self._given_up = False
+        self._given_up = compute.compile is False
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes captures of its own."""
@@ -89,26 +79,31 @@ class Captured(Generic[R]):
 
     def __call__(self, *args: Any) -> R:
         if self._given_up:
-            return self._function(*args)
+            return self._call_plainly(args)
         if torch.is_inference_mode_enabled():  # Its tensors would be of no use outside it.
             with torch.inference_mode(False):
                 return self(*args)
         values: list[Any] = []
         key = signature(args, values)
         if (capture := self._captures.get(key) or self._begin(key, args)) is None:
-            return self._function(*args)
+            return self._call_plainly(args)
         if capture.is_stale():
             self._give_up(Uncapturable("a tensor that it uses has moved to other memory"))
-            return self._function(*args)
+            return self._call_plainly(args)
         if capture.is_proven:
             return capture.replay(values)
-        with pauses.announced():
+        # TF32 would make far more of a last bit than a comparison allows.
+        with pauses.announced(), precision.on_gpu(self._compute.device, "float32"):
             result = capture.try_out(values)
             while self._compute.up_front and not (capture.is_proven or capture.failure):
                 capture.try_out(values)
         if capture.failure is not None:
             self._give_up(capture.failure)
         return result
+
+    def _call_plainly(self, args: tuple[Any, ...]) -> R:
+        with precision.on_gpu(self._compute.device, self._compute.precision):
+            return self._function(*args)
 
     def _begin(self, key: Hashable, args: tuple[Any, ...]) -> Capture[R] | None:
         self._calls[key] += 1

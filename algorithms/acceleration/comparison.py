@@ -1,11 +1,12 @@
 """Whether a replay gives the numbers of the plain call.
 
-Rounding differs between them, and some results magnify it: a planner picks another of two nearly
-equal candidates, and Adam makes a whole step of a gradient that is only rounding. So most values
-must agree, not all.
+Rounding differs between them, and some results magnify it: a policy picks another of two nearly
+equal choices, and Adam makes a whole step of a gradient that is only rounding. So most values must
+agree, not all.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any
 
@@ -19,21 +20,29 @@ _SAMPLED_VALUES = 1024
 _TOLERANCE, _LEAST_SHARE = 0.01, 0.8
 
 
+@contextlib.contextmanager
+def taken_back(recording: Recording) -> Iterator[None]:
+    """Afterwards, restores all that the recorded call changes."""
+    state = [recording.tensor(view) for view in recording.state]
+    saved = [tensor.clone() for tensor in state]
+    generators = [(own, own.get_state()) for own in recording.generators.values()]
+    try:
+        yield
+    finally:
+        for tensor, before in zip(state, saved, strict=True):
+            tensor.copy_(before)
+        for generator, before in generators:
+            generator.set_state(before)
+
+
 class Trial:
     """One replay, undone at once, whose results the plain call is then compared with."""
 
     def __init__(self, replay: Callable[[], Any], recording: Recording) -> None:
         self._state = [recording.tensor(view) for view in recording.state]
-        generators = [(own, own.get_state()) for own in recording.generators.values()]
-        saved = [tensor.clone() for tensor in self._state]
-        try:
+        with taken_back(recording):
             self._results = leaves(Tensor, replay())
             self._after = [_sample(tensor) for tensor in self._state]
-        finally:
-            for tensor, before in zip(self._state, saved, strict=True):
-                tensor.copy_(before)
-            for generator, state in generators:
-                generator.set_state(state)
         self._before = [_sample(tensor) for tensor in self._state]
 
     def agrees(self, result: Any) -> bool:

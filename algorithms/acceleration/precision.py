@@ -43,15 +43,25 @@ def _has_bfloat16_unit() -> bool:
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
+def on_gpu(device: str, precision: str) -> contextlib.AbstractContextManager[Any]:
+    """There, products and convolutions in float32 are either exact or in TF32."""
+    if device == "cpu":
+        return contextlib.nullcontext()
+    return _cuda_set_to("ieee" if precision == "float32" else "tf32")
+
+
 @contextlib.contextmanager
-def tf32() -> Iterator[None]:
-    """It has no effect on a CPU."""
-    products = torch.backends.cuda.matmul
-    before, products.fp32_precision = products.fp32_precision, "tf32"
+def _cuda_set_to(name: str) -> Iterator[None]:
+    backends: Any = torch.backends
+    kinds = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    before = [kind.fp32_precision for kind in kinds]
     try:
+        for kind in kinds:
+            kind.fp32_precision = name
         yield
     finally:
-        products.fp32_precision = before
+        for kind, own in zip(kinds, before, strict=True):
+            kind.fp32_precision = own
 
 
 def for_learning(precision: str) -> contextlib.AbstractContextManager[Any]:

@@ -8,8 +8,9 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from planfleet.algorithms.acceleration.comparison import Trial
-from planfleet.algorithms.acceleration.cuda_graph import CudaGraph, side_stream
+from planfleet.algorithms.acceleration import precision, ties
+from planfleet.algorithms.acceleration.comparison import Trial, taken_back
+from planfleet.algorithms.acceleration.cuda.graph import CudaGraph
 from planfleet.algorithms.acceleration.recording import Recording, Uncapturable, record
 from planfleet.algorithms.acceleration.tape.tape import Tape
 from planfleet.algorithms.acceleration.trees import FLOATS, mapped
@@ -61,14 +62,15 @@ class Capture(Generic[R]):
         """Returns the plain call's result."""
         self._load(values)
         versions = [own._version for own in self._inputs]
-        device, first, trial = self._compute.device, self._recording, None
+        device, first, trial, twin = self._compute.device, self._recording, None, None
         if first is not None:
             with self._noting_failure():
                 trial = Trial(self._replayed, first)
+                twin = self._with_the_replays_ties(first)
                 self._replayable.release()
         _trim_heap()
-        with contextlib.nullcontext() if device == "cpu" else side_stream(device):
-            result, recording, obstacle = record(self._plain, self._inputs, device)
+        result, recording, obstacle = record(self._plain, self._inputs, device)
+        recording.result = recording.result, ties.orders(recording)
         result = mapped(Tensor, Tensor.clone, result)  # It may be a view of an input.
         _trim_heap()
         for own, version, value in zip(self._inputs, versions, values, strict=True):
@@ -80,15 +82,14 @@ class Capture(Generic[R]):
                 raise Uncapturable(obstacle)
             if first is None:
                 self._replayable = (
-                    Tape(recording)
-                    if device == "cpu"
-                    else CudaGraph(self._plain, recording, device)
+                    Tape(recording) if device == "cpu" else CudaGraph(recording, device)
                 )
                 self._recording = recording
             elif name := first.difference(recording):
                 raise Uncapturable(f"its calls differ in more than their inputs, first in {name}")
             elif trial is not None:
-                self._count(self._compute.precision in _COARSE or trial.agrees(result))
+                compared = result if twin is None else twin
+                self._count(self._compute.precision in _COARSE or trial.agrees(compared))
         return result
 
     def _load(self, values: Sequence[Any]) -> None:
@@ -104,13 +105,25 @@ class Capture(Generic[R]):
 
     def _replayed(self) -> R:
         self._replayable.replay()
-        return mapped(Tensor, Tensor.clone, self._replayable.result)
+        return mapped(Tensor, Tensor.clone, self._replayable.result[0])
+
+    def _with_the_replays_ties(self, recording: Recording) -> R | None:
+        """Another plain call, which counts for nothing. It is made once a trial has failed."""
+        _, orders = self._replayable.result
+        if not orders or self._trials == self._agreements:
+            return None
+        with taken_back(recording), ties.SameTies(orders):
+            return mapped(Tensor, Tensor.clone, self._plain())
 
     def _count(self, agrees: bool) -> None:
         self._trials += 1
         self._agreements += agrees
-        self.is_proven = self._agreements == _AGREEMENTS
-        if self._trials == _MOST_TRIALS and not self.is_proven:
+        if self._agreements == _AGREEMENTS:
+            if isinstance(self._replayable, CudaGraph) and self._compute.precision != "float32":
+                with precision.on_gpu(self._compute.device, self._compute.precision):
+                    self._replayable.capture()
+            self.is_proven = True
+        elif self._trials == _MOST_TRIALS:
             raise Uncapturable("a replay gives other numbers than the plain code")
 
     @contextlib.contextmanager

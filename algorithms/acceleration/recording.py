@@ -73,6 +73,8 @@ class Recording:
     """Where each of those was when the call met it: its storage, and its own address."""
     literals: dict[int, bytes] = field(default_factory=dict)
     """The contents of those among them that come from `torch.tensor`."""
+    on_host: set[int] = field(default_factory=set)
+    """In a call on a GPU, the buffers that are not."""
     generators: dict[int, torch.Generator] = field(default_factory=dict)
     result: Any = None
 
@@ -184,6 +186,8 @@ class _Recorder(Mode):
             if not new:
                 self.recording.lasting[len(nbytes)] = tensor
                 self.recording.places[len(nbytes)] = storage, tensor.data_ptr()
+            if tensor.device.type != self._device.type:
+                self.recording.on_host.add(len(nbytes))
             nbytes.append(0)
         buffer = self._buffers[storage]
         nbytes[buffer] = storage.nbytes()
@@ -207,7 +211,7 @@ class _Recorder(Mode):
         self._check(op, args, kwargs)
         given, known = mapped(Tensor, self.view, (args, kwargs)), len(self.recording.nbytes)
         result = op(*args, **kwargs)
-        results = leaves(object, result)  # cuDNN's recurrent layers return lists within a tuple.
+        results = leaves(object, result)
         views = tuple(self.view(own, True) if isinstance(own, Tensor) else None for own in results)
         call = Call(
             op, given[0], given[1], views, tuple(v for v in views if v and v.buffer >= known)
@@ -255,6 +259,10 @@ class _Recorder(Mode):
             reads = Tag.data_dependent_output in op.tags or Tag.dynamic_output_shape in op.tags
         if reads:
             self.refuse(f"it reads a tensor's values on the host, in {op}")
+        if op.overloadpacket is aten._cudnn_rnn:
+            self.refuse(
+                "a replay of cuDNN's recurrent layers gives other numbers; use torch's cells"
+            )
         if any(own.device.type != self._device.type and own.dim() for own in tensors):
             self.refuse(f"it uses a tensor on another device, in {op}")
 

@@ -44,6 +44,13 @@ class View:
         strides = tuple(0 if dim is None else self.strides[dim] for dim in dims)
         return replace(self, shape=shape, strides=strides)
 
+    def split(self, dim: int, inner: int) -> "View":
+        """That dimension as two, of which the second has the size `inner`."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[dim : dim + 1] = shape[dim] // inner, inner
+        strides.insert(dim, strides[dim] * inner)
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
     def select(self, dim: int, index: int) -> "View":
         others = [own for own in range(len(self.shape)) if own != dim % len(self.shape)]
         return self.narrow(dim, index, 1).permute(others)

@@ -4,7 +4,6 @@ A state is flat, and all zeros at an episode's start.
 """
 
 import math
-import warnings
 
 import torch
 from torch import Tensor, nn
@@ -15,18 +14,22 @@ from planfleet.algorithms.networks.dense import Dense, Layers
 
 _HEADS = 8
 
-# cuDNN copies four small tensors into one. Sharing their memory would not survive a copy or a save.
-warnings.filterwarnings("ignore", "RNN module weights are not part", module=r"planfleet\.")
-
 
 class _Recurrent(nn.RNNBase):
-    """The base of the recurrent memories: one layer, with torch's own weights."""
+    """The base of the recurrent memories: one layer, with torch's own weights.
+
+    A single step takes torch's cell, which is cheaper and can be exported. So does each step on a
+    GPU, where a whole sequence would go to cuDNN, which cannot be captured.
+    """
 
     def __init__(self, mode: str, width: int) -> None:
         super().__init__(mode, width, width)
 
     def reset_parameters(self) -> None:
         """Leaves torch's global random state alone."""
+
+    def flatten_parameters(self) -> None:
+        """Only cuDNN needs them in one buffer."""
 
     def initialize(self, generator: torch.Generator) -> None:
         bound = self.hidden_size**-0.5
@@ -51,9 +54,12 @@ class LSTM(_Recurrent):
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         h, c = (half.contiguous() for half in state.chunk(2, -1))
-        if x.shape[0] == 1:  # A cell is cheaper, and can be exported.
-            h, c = torch.lstm_cell(x[0], (h, c), *self.parameters())
-            return h[None], torch.cat([h, c], -1)
+        if x.shape[0] == 1 or x.is_cuda:
+            steps = []
+            for step in x.unbind():
+                h, c = torch.lstm_cell(step, (h, c), *self.parameters())
+                steps.append(h)
+            return torch.stack(steps), torch.cat([h, c], -1)
         outputs, h, c = torch.lstm(x, (h[None], c[None]), *self._arguments())
         return outputs, torch.cat([h[0], c[0]], -1)
 
@@ -65,9 +71,11 @@ class GRU(_Recurrent):
         super().__init__("GRU", width)
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        if x.shape[0] == 1:
-            h = torch.gru_cell(x[0], state, *self.parameters())
-            return h[None], h
+        if x.shape[0] == 1 or x.is_cuda:
+            steps = []
+            for step in x.unbind():
+                steps.append(state := torch.gru_cell(step, state, *self.parameters()))
+            return torch.stack(steps), state
         outputs, h = torch.gru(x, state[None].contiguous(), *self._arguments())
         return outputs, h[0]
 

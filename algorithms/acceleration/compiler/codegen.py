@@ -1,15 +1,15 @@
-"""Writes a kernel as a C++ function of its number of rows and its addresses.
+"""Writes a kernel as C++ for one row `r`, in terms that `vectors.h` and `rows.cuh` both define.
 
-The same text therefore serves every layer of the same width.
+Its number of rows and its addresses are arguments, so one text serves every layer of a width.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
 
-from planfleet.algorithms.acceleration.compiler.fusion import Access, Kernel, Statement
+from planfleet.algorithms.acceleration.compiler.fusion import Access, Kernel, Statement, Step
 
 C_TYPES = {
     torch.float32: "float",
@@ -28,22 +28,24 @@ C_TYPES = {
 class Code(NamedTuple):
     """A kernel's source text, and the memory that it takes pointers to."""
 
-    body: str
     pointers: list[Access]
-    """Their addresses follow the number of rows in `arguments`."""
+    """Named p0, p1 and so on."""
+    start: list[str]
+    """Before a CPU thread's first row."""
+    row: list[str]
 
 
-def generate(kernel: Kernel, needed: Collection[int]) -> Code:
-    """Of its results, only those in the `needed` buffers reach memory."""
-    writer = _Writer()
-    last = {statement.out: statement for statement in kernel.statements}
-    for statement in kernel.statements:
-        writer.add(statement, statement.out.buffer in needed and last[statement.out] is statement)
-    return writer.code()
-
-
-def function(name: str, body: str) -> str:
-    return f'extern "C" void {name}(const Size* arguments, Size part, Size parts) {{\n{body}\n}}'
+def generate(steps: Sequence[Step], needed: Collection[int]) -> dict[Kernel, Code]:
+    """A result reaches memory only if its buffer is `needed`, or a later step reads it."""
+    codes, live = {}, set(needed)
+    for step in reversed(steps):
+        if isinstance(step, Kernel):
+            writer, last = _Writer(), {statement.out: statement for statement in step.statements}
+            for own in step.statements:
+                writer.add(own, own.out.buffer in live and last[own.out] is own)
+            codes[step] = writer.code()
+        live.update(view.buffer for view in step.reads)
+    return codes
 
 
 class _Loop:
@@ -56,7 +58,7 @@ class _Loop:
     def lines(self) -> list[str]:
         width = self.width
         count = f"const int n = {width} % kLanes && {width} - c < kLanes ? {width} - c : kLanes;"
-        head = f"for (Size c = 0; c < {width}; c += kLanes) {{"
+        head = f"UNROLLED for (Size c = 0; c < {width}; c += kLanes) {{"
         return [*self.before, head, count, *self.body, "}", *self.after]
 
 
@@ -79,15 +81,8 @@ class _Writer:
         self._names = 0
 
     def code(self) -> Code:
-        lines = [
-            f"auto* const {name} = ({C_TYPES[access.dtype]}*)arguments[{number}];"
-            for number, (access, name) in enumerate(self._pointers.items(), 1)
-        ]
-        lines += self._start
-        lines.append("const Size end = arguments[0] * (part + 1) / parts;")
-        lines.append("for (Size r = arguments[0] * part / parts; r < end; ++r) {")
-        lines += [line for loop in self._loops for line in loop.lines()]
-        return Code("\n".join([*lines, "}"]), list(self._pointers))
+        row = [line for loop in self._loops for line in loop.lines()]
+        return Code(list(self._pointers), self._start, row)
 
     def add(self, statement: Statement, stored: bool) -> None:
         node, out, loop = statement.node, statement.out, self._loop_for(statement)
@@ -110,7 +105,7 @@ class _Writer:
             return
         loop.after.append(f"{name} = {node.finish.format(name)};")
         if stored:
-            loop.after.append(f"*({self._place(out)}) = {name}[0];")
+            loop.after.append(f"store({self._place(out)}, 0, 1, {name});")
         self._values[out] = _Value(name, loop)
 
     def _accumulate(self, statement: Statement, value: str, loop: _Loop) -> None:

@@ -1,4 +1,4 @@
-"""Operations of torch that are more than one formula, in terms of a tape's nodes.
+"""Operations of torch that are more than one formula, in terms of a program's nodes.
 
 A rule takes the program, the results, and the arguments by their names in `torch.ops.aten`. It
 computes in float32. For a case that it does not cover it returns `NotImplemented`.

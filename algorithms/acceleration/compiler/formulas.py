@@ -1,7 +1,7 @@
-"""The element-wise operations that a tape fuses, by their names and arguments in `torch.ops.aten`.
+"""The element-wise operations that are fused, by their names and arguments in `torch.ops.aten`.
 
-Each is C++ in the terms of `vectors.h`. An operation that is missing here is left to torch, which
-gives the same result, only more slowly.
+Each is C++ in the terms of `vectors.h` and `rows.cuh`. An operation that is missing here is left to
+torch, which gives the same result, only more slowly.
 """
 
 FILLS = {

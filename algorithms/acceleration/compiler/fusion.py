@@ -14,7 +14,8 @@ from planfleet.algorithms.acceleration.compiler.program import LONGEST_ROW, Map,
 from planfleet.algorithms.acceleration.recording import Call
 from planfleet.algorithms.acceleration.views import View
 
-_LANES = 16
+LEAST_WIDTH = 16
+"""A narrower row leaves lanes idle."""
 
 
 class Access(NamedTuple):
@@ -103,7 +104,7 @@ def _join(step: Step, node: Map) -> bool:
         fits = width == natural
     else:
         fits = _longest_width(node) % width == width % node.group == 0
-    if not fits or width < min(natural, _LANES):
+    if not fits or width < min(natural, LEAST_WIDTH):
         return False
     if joins := step.admits(statement := _statement(node, width)):
         step.statements.append(statement)
@@ -119,7 +120,7 @@ def _natural_width(node: Map) -> int:
     """That of the last dimension, or of several where that would leave lanes idle."""
     width, longest = 1, _longest_width(node)
     for size in reversed(node.out.shape):
-        if width < min(_LANES, longest):
+        if width < min(LEAST_WIDTH, longest):
             width *= size
     return width
 

@@ -1,4 +1,4 @@
-"""Turns recorded operations into a tape's nodes. Any that has no rule stays a call to torch."""
+"""Turns recorded operations into a program's nodes. Any that has no rule stays a call to torch."""
 
 import math
 import string
@@ -16,16 +16,27 @@ from planfleet.algorithms.acceleration.views import View
 _EXACT = (torch.float32, torch.bool)
 """The types whose every value a kernel's floats can hold, and that it computes in."""
 _UNSET = {"min": -math.inf, "max": math.inf}
+_MOST_JOINED = 4
 _ANY_TYPE = formulas.FILLS | formulas.COPIES
 
 
-def lower(recording: Recording, threads: int) -> Program:
+def lower(recording: Recording, threads: int | None) -> Program:
     program = Program(recording, threads)
     for call in recording.calls:
         is_torchs = getattr(call.function, "namespace", None) == "aten"
-        if not (is_torchs and any(rule(program, call) for rule in _RULES)):
+        is_left = not is_torchs or (threads is None and _stays_whole_on_a_gpu(call, recording))
+        if is_left or not any(rule(program, call) for rule in _RULES):
             program.nodes.append(call)
     return program
+
+
+def _stays_whole_on_a_gpu(call: Call, recording: Recording) -> bool:
+    """Torch takes a list of tensors in one launch, and can read a scalar from the host."""
+    if call.name.startswith(("_foreach", "_fused")):
+        return True
+    if call.name in ("cat", "stack") and len(call.reads) > _MOST_JOINED:
+        return True
+    return any(view.buffer in recording.on_host for view in (*call.reads, *call.writes))
 
 
 def _elementwise(program: Program, call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""The few kinds of work that a tape does, and a list of them."""
+"""The few kinds of work that a replay does, and a list of them."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ LONGEST_ROW = 4096
 """The longest row whose values a kernel keeps on its stack."""
 VALUES_PER_THREAD = 2**14
 _MOST_UNROLLED = 5
+_STAGE = 1024
 
 
 class Reduction(NamedTuple):
@@ -83,7 +84,8 @@ Operand = View | float
 class Program:
     """A recording as a list of maps, products and calls of torch, with the sizes of its buffers."""
 
-    def __init__(self, recording: Recording, threads: int) -> None:
+    def __init__(self, recording: Recording, threads: int | None) -> None:
+        """`threads` are a CPU's, and None for a GPU."""
         self.nodes: list[Node] = []
         self.nbytes, self.threads = list(recording.nbytes), threads
 
@@ -125,8 +127,10 @@ class Program:
             self.map(finish.format(f"({formula})"), *inputs, out=out)
         elif len(joined) == 1 and shape[joined[0]] <= _MOST_UNROLLED:
             self._unroll(reduction, joined[0], formula, inputs, out, finish)
+        elif self.threads is None:
+            self._in_stages(reduction, joined, formula, inputs, out, finish)
         else:
-            self._loop(reduction, formula, inputs, out, finish)
+            self._loop(reduction, self.threads, formula, inputs, out, finish)
         return given
 
     def _unroll(
@@ -139,8 +143,33 @@ class Program:
             slices += [view.narrow(dim, index, 1) for view in inputs]
         self.map(finish.format(text), *slices, out=out)
 
+    def _in_stages(
+        self,
+        how: Reduction,
+        dims: list[int],
+        formula: str,
+        inputs: list[View],
+        out: View,
+        finish: str,
+    ) -> None:
+        """Each stage makes rows of the longest dimension that is left."""
+        shape = inputs[0].shape
+        dim = max(dims, key=shape.__getitem__)
+        if shape[dim] > LONGEST_ROW and (inner := math.gcd(shape[dim], _STAGE)) > _MOST_UNROLLED:
+            inputs = [view.split(dim, inner) for view in inputs]
+            out, dims = out.split(dim, 1), [dim, dim + 1, *(own + (own > dim) for own in dims)]
+            self.reduce(how, dims, formula, *inputs, out=out, finish=finish)
+        elif len(dims) > 1:
+            self.reduce(
+                how, dims, "{0}", self.reduce(how, [dim], formula, *inputs), out=out, finish=finish
+            )
+        else:
+            order = [*(own for own, size in enumerate(shape) if size > 1 and own != dim), dim]
+            first, *others = (view.expand(shape).permute(order) for view in (out, *inputs))
+            self.nodes.append(Map(first, formula, tuple(others), how, finish))
+
     def _loop(
-        self, how: Reduction, formula: str, inputs: list[View], out: View, finish: str
+        self, how: Reduction, threads: int, formula: str, inputs: list[View], out: View, finish: str
     ) -> None:
         shape = inputs[0].shape
         leader = min(inputs, key=lambda view: view.strides.count(0))
@@ -148,8 +177,8 @@ class Program:
         if all(first.strides[:-1]) and not first.strides[-1] and first.shape[-1] <= LONGEST_ROW:
             self.nodes.append(Map(first, formula, tuple(others), how, finish))
             return
-        shared = leader.size >= max(2 * VALUES_PER_THREAD, 8 * self.threads * out.size)
-        partials = self.new([self.threads if shared else 1, *out.shape])
+        shared = leader.size >= max(2 * VALUES_PER_THREAD, 8 * threads * out.size)
+        partials = self.new([threads if shared else 1, *out.shape])
         first, *others = _in_memory_order(leader, [partials.select(0, 0), *inputs], shape)
         self.nodes.append(Map(first, formula, tuple(others), how, partials=partials.shape[0]))
         self.reduce(how, [0], "{0}", partials, out=out, finish=finish)

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from planfleet.algorithms.acceleration.compiler import codegen
+from planfleet.algorithms.acceleration.compiler import BuildError, codegen
 from planfleet.common.machine import compiler_name
 
 _HERE = Path(__file__).parent
@@ -25,10 +25,7 @@ _FOR_RUNTIME = ["-O2", "-pthread", *["-fopenmp"] * (sys.platform == "linux")]
 # Kernels are vector code already, and -O2 would take twice as long. The second flag fuses
 # multiplications with additions.
 _FOR_KERNELS = ["-O1", "-fexpensive-optimizations"]
-
-
-class BuildError(Exception):
-    """Kernels could not be built. The message is one line."""
+_FUNCTION = 'extern "C" void {}(const Size* arguments, Size part, Size parts) {{\n{}\n}}'
 
 
 @functools.cache
@@ -41,10 +38,21 @@ def address(name: str, library: ctypes.CDLL | None = None) -> int:
     return ctypes.cast((library or runtime())[name], ctypes.c_void_p).value or 0
 
 
+def body(code: codegen.Code) -> str:
+    """Of a function whose `arguments` are the number of rows and the addresses."""
+    lines = [
+        f"auto* const p{number} = ({codegen.C_TYPES[access.dtype]}*)arguments[{number + 1}];"
+        for number, access in enumerate(code.pointers)
+    ]
+    end = "const Size end = arguments[0] * (part + 1) / parts;"
+    loop = "for (Size r = arguments[0] * part / parts; r < end; ++r) {"
+    return "\n".join([*lines, *code.start, end, loop, *code.row, "}"])
+
+
 def kernels(bodies: Sequence[str]) -> list[int]:
     """The addresses of kernels with these bodies."""
     names = [f"kernel_{number}" for number in range(len(bodies))]
-    source = "\n".join(['#include "vectors.h"', *map(codegen.function, names, bodies)])
+    source = "\n".join(['#include "vectors.h"', *map(_FUNCTION.format, names, bodies)])
     with ThreadPoolExecutor(1) as beside:
         built = beside.submit(runtime)
         library = _loaded(source, _FOR_KERNELS)

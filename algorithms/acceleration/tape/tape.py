@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -47,8 +47,8 @@ class Tape:
         nodes = passes.with_packing(program, passes.without_dead(nodes, needed), constant)
         preparation, others = map(fuse, passes.split_invariant(nodes, constant, recording.lasting))
         steps = preparation + others
-        self._codes = _generate(steps, needed)
-        bodies = dict.fromkeys(code.body for code in self._codes.values())
+        self._codes = codegen.generate(steps, needed)
+        bodies = dict.fromkeys(build.body(code) for code in self._codes.values())
         self._kernels = dict(zip(bodies, build.kernels(list(bodies)), strict=True))
 
         uses = [self._buffers(step) - recording.lasting.keys() for step in steps]
@@ -107,7 +107,7 @@ class Tape:
             fixed = max(statement.node.partials for statement in step.statements)
             parts = fixed or self._parts(values // VALUES_PER_THREAD)
             arguments = [step.rows, *map(self._address, code.pointers)]
-            return self._kernels[code.body], parts, False, arguments
+            return self._kernels[build.body(code)], parts, False, arguments
         (count, depth, width), height = step.b.shape, step.out.shape[1]
         arguments = [count, height, width, depth, step.packed is not None]
         for view in (step.a or step.b, step.packed or step.b, step.out):
@@ -159,12 +159,3 @@ def _weights(recording: Recording) -> dict[int, Tensor]:
     """The lasting tensors that are no arguments, and whose changes torch counts."""
     lasting = recording.lasting.items()
     return {n: own for n, own in lasting if n >= recording.inputs and not own.is_inference()}
-
-
-def _generate(steps: Sequence[Step], needed: Collection[int]) -> dict[Kernel, codegen.Code]:
-    codes, live = {}, set(needed)
-    for step in reversed(steps):
-        if isinstance(step, Kernel):
-            codes[step] = codegen.generate(step, live)
-        live.update(view.buffer for view in step.reads)
-    return codes

@@ -15,6 +15,7 @@ constexpr int kLanes = 8;
 typedef float Vec __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 typedef int Ints __attribute__((vector_size(4 * kLanes)));
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED
 #define SHARED static __attribute__((noinline, unused))
 
 constexpr float inf = __builtin_inff(), nan = __builtin_nanf("");
@@ -53,7 +54,10 @@ SHARED void scatter(T* to, Size step, int count, Vec x) {
 template <class T>
 INLINE Vec load(const T* from, Size step, int count) { return gather(from, step, count); }
 template <class T>
-INLINE void store(T* to, Size step, int count, Vec x) { scatter(to, step, count, x); }
+INLINE void store(T* to, Size step, int count, Vec x) {
+  if (count == 1) return void(*to = x[0]);
+  scatter(to, step, count, x);
+}
 
 INLINE Vec load(const float* from, Size step, int count) {
   if (step == 1 && count == kLanes) return *(const Vec*)from;
@@ -67,6 +71,7 @@ INLINE Vec load(const float* from, Size step, int count) {
 
 INLINE void store(float* to, Size step, int count, Vec x) {
   if (step == 1 && count == kLanes) return void(*(Vec*)to = x);
+  if (count == 1) return void(*to = x[0]);
 #if defined(__AVX512F__)
   if (step == 1) return __builtin_ia32_storeups512_mask(to, x, (1 << count) - 1);
 #elif defined(__AVX2__)

@@ -2,11 +2,13 @@
 
 import copy
 import re
+from operator import itemgetter
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from planfleet.algorithms.acceleration import proving
 from planfleet.algorithms.acceleration.trees import mapped
 from planfleet.algorithms.networks import bins, dense, layers
 from planfleet.algorithms.optimizing import ClippedAdam
@@ -16,6 +18,7 @@ from planfleet.algorithms.ppo.algorithm import PPO
 from planfleet.algorithms.sac.algorithm import SAC
 from planfleet.algorithms.tdmpc2.algorithm import TDMPC2
 from planfleet.common.protocols import STORED, Compute
+from tests.algorithms.acceleration.emulation import EmulatedGraph
 from tests.algorithms.actor_critic.builders import HYBRID, SMALL, drawn, played
 from tests.fakes import make_batch, make_spec
 from tests.mixed import mixed_batch, mixed_call, mixed_spec
@@ -184,7 +187,7 @@ def test_an_edit_to_the_python_changes_training(name, edit, monkeypatch, python_
 def test_replays_equal_plain_acting_also_with_new_weights(name, device):
     (config, spec), (_, learner) = CASES[name], updaters(name, device)
     fast, plain = (config.make_policy(spec, Compute(device, flag)) for flag in (True, False))
-    state = None
+    state, strays = None, 0
     for seed in range(7):
         learner.update(batch := batch_for(name, seed, device, terminates=True))
         weights = {
@@ -197,5 +200,16 @@ def test_replays_equal_plain_acting_also_with_new_weights(name, device):
         inputs = inputs._replace(is_first=batch.reward[0] > 0)
         state = state or plain.initial_state(len(inputs.is_first))
         expected = plain.act(inputs, state, noise, explore=True)
-        assert_close(fast.act(inputs, state, noise, explore=True), expected, atol=1e-3, rtol=0)
-        state = expected.state
+        found = fast.act(inputs, state, noise, explore=True)
+        same = (found.action - expected.action).abs().amax(1) < 1e-3
+        assert_close(*mapped(torch.Tensor, itemgetter(same), (found, expected)), atol=1e-3, rtol=0)
+        state, strays = expected.state, strays + (~same).sum()
+    assert strays <= (device == "cuda" and name.startswith("tdmpc2"))  # Elites may be tied.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BASIC)
+def test_a_gpus_kernels_equal_plain_updates_when_emulated(name, monkeypatch, python_steps):
+    monkeypatch.setattr(proving, "Tape", EmulatedGraph)
+    batches = [batch_for(name, seed, "cpu", terminates=True) for seed in range(9)]
+    assert_in_step(*updaters(name, "cpu"), batches, python_steps)

@@ -121,6 +121,24 @@ def test_a_replay_with_other_numbers_is_dropped_and_leaves_no_trace(monkeypatch,
     assert "other numbers" in line
 
 
+@pytest.mark.parametrize(("error", "is_captured"), [(1e-6, True), (0.1, False)])
+def test_a_replay_may_sort_ties_in_another_order_but_no_other_values(
+    error, is_captured, monkeypatch, caplog
+):
+    monkeypatch.setitem(
+        formulas.ARITHMETIC, "neg", f"-{{self}} * (1 + {error}f * sigmoid({{self}}))"
+    )
+
+    def ranks(x):
+        return (x + -x + 1 + error / 10 * x).sort(stable=True).indices.float()
+
+    fast = captured_policy(ranks, Compute.at_once("cpu"))
+    x = torch.linspace(1, 3, 64)
+    fast(x)
+    assert torch.equal(fast(x), ranks(x)) != is_captured
+    assert ("other numbers" in caplog.text) != is_captured
+
+
 def test_an_index_out_of_range_is_an_error_in_a_replay_too():
     pick = captured_policy(lambda x, index: x[index], Compute.at_once("cpu"))
     assert pick(torch.arange(3.0), torch.tensor([2])).item() == 2

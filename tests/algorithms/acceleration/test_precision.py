@@ -84,8 +84,20 @@ def test_a_learner_in_bfloat16_stays_close_and_its_replays_are_in_bfloat16_too(d
     assert "uncaptured" not in caplog.text
 
 
-def test_tf32_is_on_only_within_a_step():
-    products, seen = torch.backends.cuda.matmul, []
-    before = products.fp32_precision
-    captured_policy(lambda: seen.append(products.fp32_precision), Compute(precision="tf32"))()
-    assert (seen, products.fp32_precision) == (["tf32"], before)
+@pytest.mark.parametrize(("precision", "name"), [("tf32", "tf32"), ("float32", "ieee")])
+def test_a_gpus_precision_is_set_only_within_a_step(precision, name):
+    def names():
+        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
+
+    before = names()
+    assert captured_policy(names, Compute("cuda", False, precision))() == (name, name)
+    assert names() == before
+
+
+@pytest.mark.gpu
+def test_a_replay_on_a_gpu_is_checked_in_float32_and_then_made_in_tf32(caplog):
+    x, weight = torch.randn(2, 256, 256, device="cuda")
+    multiply = captured_policy(lambda x: x @ weight, Compute("cuda", True, "tf32"))
+    errors = [error(multiply(x), x.double() @ weight.double()) for _ in range(5)]
+    assert max(errors[:3]) < 1e-5 < min(errors[3:])
+    assert not caplog.messages
