@@ -113,7 +113,7 @@ class Controller:
     def predict(self, moment: Moment, actions: torch.Tensor) -> Prediction:
         """For `actions` [steps, envs, width], and in the environment's units of reward."""
         found = cast(Predicting, self.policy).predict(*moment, actions.to(self._device))
-        scale = self._spec.reward_scale
+        scale = self._spec.reward_unit
         values = None if found.values is None else found.values / scale
         return found._replace(rewards=found.rewards / scale, values=values)
 

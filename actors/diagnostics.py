@@ -8,7 +8,7 @@ import torch
 
 from planfleet.actors.controller import Controller
 from planfleet.common import totals
-from planfleet.common.specs import TaskSpec
+from planfleet.common.specs import EXTRINSIC, TaskSpec
 from planfleet.common.totals import Totals
 
 _SATURATED = 0.98
@@ -34,10 +34,9 @@ class Diagnostics:
 
     def __init__(self, controller: Controller, spec: TaskSpec, predicts: bool) -> None:
         self._controller, self._spec = controller, spec
-        self._samples, self._next = (
-            list[_Sample](),
-            0 if predicts and controller.can_predict else -1,
-        )
+        learns_these = [own.name for own in spec.task_streams] == [EXTRINSIC]
+        self._samples = list[_Sample]()
+        self._next = 0 if predicts and learns_these and controller.can_predict else -1
         self._rewards, self._actions = list[np.ndarray](), list[np.ndarray]()
 
     def add(self, reward: np.ndarray) -> None:

@@ -108,7 +108,8 @@ def alone(joint: TaskSpec, name: str) -> TaskSpec:
     """One task in its own spaces, for acting with a policy of the joint task, which normalises."""
     own = joint.tasks[name]
     raw = {key: part.model_copy(update={"mean": (), "std": ()}) for key, part in own.obs.items()}
-    return own.model_copy(update={"obs": raw, "running_statistics": False, "among": (joint, name)})
+    changes = {"obs": raw, "running_statistics": False, "streams": joint.streams}
+    return own.model_copy(update=changes | {"among": (joint, name)})
 
 
 class Padding:

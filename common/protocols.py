@@ -88,7 +88,7 @@ class Batch(NamedTuple):
     action: Tensor
     """`action[t]` leads from `obs[t]` to `obs[t + 1]`."""
     reward: Tensor
-    """After `env.reward_scale` and `env.reward_clip`."""
+    """After `env.reward_scale` and `env.reward_clip`. With reward streams, the sum of all."""
     terminated: Tensor
     """True terminations only, never time limits."""
     mask: Tensor
@@ -103,6 +103,8 @@ class Batch(NamedTuple):
     """With `replay.augment`, the images of `obs` as an encoder should see them."""
     progress: float = 0.0
     """The share of the run that is done, for schedules."""
+    streams: Tensors | None = None
+    """With reward streams, the reward of each in `spec.streams`, times its strength, by name."""
 
     def seen(self) -> Tensors:
         """An encoder's input. `obs` stays clean, for what predicts it."""
@@ -126,6 +128,17 @@ class Prediction(NamedTuple):
 
 Transform = Callable[[Batch, int], Batch]
 """Changes a batch at random, by the given seed."""
+
+
+class Labeller(Protocol):
+    """Gives batches the rewards of a run's streams, and learns those that have networks."""
+
+    def __call__(self, batch: Batch, observed: Tensor | None) -> tuple[Batch, Tensors]:
+        """Also returns scalars by tag. `observed` marks any steps for running statistics."""
+
+    def state(self) -> Tensors: ...
+
+    def load_state(self, state: Tensors) -> None: ...
 
 
 class Policy(Protocol):
@@ -244,6 +257,8 @@ class Algorithm(Settings):
     """Fields that have an effect only if the task has continuous actions."""
     discrete_keys: ClassVar[tuple[str, ...]] = ()
     """Fields that have an effect only if the task has discrete actions."""
+    novelty_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields that have an effect only with a reward stream of novelty."""
     data_defaults: ClassVar[Mapping[str, Any]] = {}
     """Defaults of a run with a data set, by dotted key."""
     has_critic: ClassVar[bool] = False

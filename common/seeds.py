@@ -19,6 +19,7 @@ class Use(IntEnum):
     COLLECTION = 6
     TRANSFORM = 7
     BUILDING = 8
+    REWARDS = 9
 
 
 def derive_seed(seed: int, use: Use, *place: int) -> int:

@@ -4,7 +4,15 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, TypeGuard, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic.fields import FieldInfo
 
 DERIVED = object()
@@ -28,6 +36,16 @@ def _read_keys(value: Any) -> Any:
 Keys = Annotated[Annotated[list[str], Field(min_length=1)] | None, BeforeValidator(_read_keys)]
 """Names parts of an observation, each with all that lies under it."""
 Names = Annotated[list[str], BeforeValidator(lambda value: _read_keys(value or []))]
+
+
+def _read_widths(value: Any) -> Any:
+    """`64,64` is a list too, and so is `64`."""
+    if isinstance(value, str):
+        return value.split(",")
+    return [value] if type(value) is int else value
+
+
+Widths = Annotated[list[PositiveInt], BeforeValidator(_read_widths)]
 
 
 class Settings(BaseModel):

@@ -1,5 +1,6 @@
 """What a task's observations look like, and all else that the roles must know of a task."""
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
@@ -19,6 +20,10 @@ TASK = "_task"
 """In a run of several tasks, this part of the observation is the task's number."""
 ACHIEVED_GOAL, DESIRED_GOAL = "achieved_goal", "desired_goal"
 """The parts of a goal-conditioned observation, as Gymnasium-Robotics names them."""
+EXTRINSIC = "extrinsic"
+"""The stream of the environment's own reward."""
+JOINED = "task"
+"""What a planner calls several streams that are no novelty, since it predicts them as one."""
 
 
 def parts_under(keys: Sequence[str], names: Collection[str], setting: str) -> list[str]:
@@ -95,6 +100,16 @@ class Symmetry(Spec):
     """On the algorithm's form."""
 
 
+class StreamSpec(Spec):
+    """What an algorithm must know of a reward stream."""
+
+    name: str = EXTRINSIC
+    strength: float = 1.0
+    discount: float | None = None
+    """None for the algorithm's own."""
+    is_novelty: bool = False
+
+
 class TaskSpec(Spec):
     """A task's spaces, and all else that the roles must know of it."""
 
@@ -118,6 +133,8 @@ class TaskSpec(Spec):
     """Boxes are normalised by statistics that are learned."""
     reward_scale: float = 1.0
     reward_clip: float | None = None
+    streams: tuple[StreamSpec, ...] = Field(default=(), exclude_if=operator.not_)
+    """The reward streams that are on, unless that is the extrinsic one alone at a strength of 1."""
     max_action_change: tuple[float, ...] = ()
     """If there is a limit, that of each continuous value, on the scale of [-1, 1]."""
     batched: bool = False
@@ -158,6 +175,29 @@ class TaskSpec(Spec):
         boxes = {name: part for name, part in self.obs.items() if part.kind == "box"}
         return [name for name, part in boxes.items() if not (self.running_statistics or part.mean)]
 
+    @property
+    def all_streams(self) -> tuple[StreamSpec, ...]:
+        """The extrinsic one is the first, if it is on."""
+        return self.streams or (StreamSpec(),)
+
+    @property
+    def novelty_streams(self) -> list[StreamSpec]:
+        return [own for own in self.streams if own.is_novelty]
+
+    @property
+    def task_streams(self) -> list[StreamSpec]:
+        """Those that are no novelty."""
+        return [own for own in self.all_streams if not own.is_novelty]
+
+    @property
+    def extrinsic_strength(self) -> float:
+        return sum(own.strength for own in self.all_streams if own.name == EXTRINSIC)
+
+    @property
+    def reward_unit(self) -> float:
+        """What a world model predicts for a reward of 1 from the environment."""
+        return self.reward_scale * (self.extrinsic_strength or 1)
+
     def limited(self, most: float | list[float] | None) -> "TaskSpec":
         """With that `env.max_action_change`."""
         layout, count = self.action.layout, self.action.continuous
@@ -177,8 +217,8 @@ class TaskSpec(Spec):
         return self.model_copy(update={"obs": obs})
 
     def as_in(self, trained: "TaskSpec") -> "TaskSpec":
-        """With the fixed statistics of a policy's own spec, and its place among other tasks."""
-        kept = ("obs", "running_statistics", "among")
+        """With a policy's own fixed statistics and streams, and its place among other tasks."""
+        kept = ("obs", "running_statistics", "streams", "among")
         return self.model_copy(update={field: getattr(trained, field) for field in kept})
 
     def masked_as(self, trained: "TaskSpec") -> "TaskSpec":

@@ -15,6 +15,7 @@ from planfleet.deploy.console.notices import Notices, showing_notices
 from planfleet.deploy.console.output import say
 from planfleet.deploy.console.signals import StopRequest
 from planfleet.deploy.runtimes.sites import SiteOpener, open_site
+from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.resolve import resolve, resolve_run
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import TYPED_AGAIN, Setting
@@ -126,6 +127,7 @@ def _run(
     draft, stop, start_folder = resolve(settings), StopRequest(), Path.cwd()
     functions = callbacks.find(draft)
     link.check(draft.wandb)
+    reward_streams.find(draft)
     attributes = curriculum.read(checkpoint.run_dir) if checkpoint else {}
     loader = preflight.open_data(draft, checkpoint, stop.check)
     with opening(draft, stop) as site, contextlib.ExitStack() as stack:

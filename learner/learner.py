@@ -14,11 +14,18 @@ from planfleet.common.arrays import Arrays
 from planfleet.common.errors import RunError
 from planfleet.common.messages import Bundle, Weights
 from planfleet.common.normalizer import Normalizer
-from planfleet.common.protocols import Algorithm, Batch, Compute, Tensors, Transform
+from planfleet.common.protocols import Algorithm, Batch, Compute, Labeller, Tensors, Transform
 from planfleet.common.reports import LearnerReport, Stopwatch, log
 from planfleet.common.seeds import Use, derive_seed, seed_generators
-from planfleet.common.specs import MASK, TaskSpec
-from planfleet.common.tensors import to_arrays, to_arrays_at_once, to_tensor, to_tensors
+from planfleet.common.specs import TaskSpec
+from planfleet.common.tensors import (
+    split_off,
+    to_arrays,
+    to_arrays_at_once,
+    to_tensors,
+    under,
+)
+from planfleet.learner.batches import batches
 from planfleet.learner.scales import ScaleGuard
 from planfleet.learner.variation import Variation
 
@@ -26,6 +33,7 @@ _MAX_SKIPPED = 100
 """This many updates in a row whose loss is not finite are a broken model, not a bad batch."""
 _ALL_OBSERVED, _OBSERVED_EVERY = 32, 16
 """After the first batches from replay, one in so many is enough for the running statistics."""
+_OF_STREAMS = "reward_streams/"
 
 
 class Relabel(Protocol):
@@ -49,6 +57,7 @@ class Learner:
         transform: Callable[[Compute], Transform] | None = None,
         is_own_task: bool = False,
         relabel: Callable[[], Relabel] | None = None,
+        labeller: Callable[[Compute], Labeller] | None = None,
     ) -> None:
         """`start` is a trained policy's weights."""
         self._spec, self._device, self._seed = spec, compute.device, seed
@@ -58,6 +67,7 @@ class Learner:
         self._relabel = relabel() if relabel else None
         self._seed_global_generators(0)
         self.updater = algorithm.make_updater(spec, compute, seed)
+        self._labeller = labeller(compute) if labeller else None
         self._normalizer = Normalizer(spec, compute.device)
         if start is not None:
             self.updater.load_weights(self._normalizer.load(to_tensors(start, "cpu")))
@@ -79,43 +89,23 @@ class Learner:
         return bool(self._batches)
 
     def receive(self, bundle: Bundle) -> None:
-        """Moves a whole bundle to the device at once; its batches and stacks are views of it."""
         bundle = self._relabel(bundle) if self._relabel else bundle
-        spec, device, flags = self._spec, self._device, (bundle.terminated, bundle.mask)
         self._variation.look_at(bundle)
-        seen, rewards = self._scales.prepare(bundle)
-        obs, extras = to_tensors(seen, device), to_tensors(bundle.extras, device)
-        frames = spec.frame_stack
-        legal = obs.pop(MASK)[:, frames - 1 :] if spec.masked else None
-        obs = {name: column.unfold(1, frames, 1).movedim(-1, 3) for name, column in obs.items()}
-        action = to_tensor(spec.action.from_env(bundle.action), device)
-        steps = [to_tensor(a, device) for a in (rewards, *flags)]
-        for index in range(len(bundle)):
-            reward, terminated, mask = (column[index] for column in steps)
-            self._batches.append(
-                Batch(
-                    obs={name: column[index] for name, column in obs.items()},
-                    action=action[index],
-                    reward=reward,
-                    terminated=terminated,
-                    mask=mask,
-                    extras={name: column[index] for name, column in extras.items()},
-                    task_terminates=bundle.task_terminates,
-                    legal=None if legal is None else legal[index],
-                    progress=bundle.progress,
-                )
-            )
+        self._batches += batches(bundle, *self._scales.prepare(bundle), self._spec, self._device)
 
     def update(self) -> None:
         batch = self._batches.popleft()
         if self._transform is not None:
             batch = self._transform(batch, derive_seed(self._seed, Use.TRANSFORM, self.updates))
+        observed, of_streams = None, Tensors()
         if self.updates < _ALL_OBSERVED or self.updates % self._observed_every == 0:
-            self._normalizer.observe(batch.obs, batch.mask[: self._observed_steps])
+            self._normalizer.observe(batch.obs, observed := batch.mask[: self._observed_steps])
+        if self._labeller is not None:  # Each of several learners does the same, on all windows.
+            batch, of_streams = self._labeller(batch, observed)
         with peers.together(self.group):
             batch = batch if self._is_rollout else peers.share(batch)  # Its minibatches are shared.
             metrics = self.updater.update(batch._replace(obs=self._normalizer(batch.obs)))
-            self._metrics.append(peers.averaged(metrics))
+            self._metrics.append(peers.averaged(metrics) | of_streams)
         self.updates += 1
 
     def weights(self) -> Weights:
@@ -123,10 +113,16 @@ class Learner:
         return Weights(self.updates, self._finite(arrays))
 
     def state(self) -> Arrays:
-        return self._finite(to_arrays(self.updater.state() | self._normalizer.state()))
+        state = self.updater.state() | self._normalizer.state()
+        if self._labeller is not None:
+            state |= {_OF_STREAMS + name: own for name, own in self._labeller.state().items()}
+        return self._finite(to_arrays(state))
 
     def restore(self, updates: int, state: Arrays) -> None:
-        self.updater.load_state(self._normalizer.load(to_tensors(state, "cpu")))
+        of_streams, others = split_off(_OF_STREAMS, to_tensors(state, "cpu"))
+        self.updater.load_state(self._normalizer.load(others))
+        if self._labeller is not None:
+            self._labeller.load_state(under(_OF_STREAMS, of_streams))
         self.updates = updates
         self._seed_global_generators(updates)
 

@@ -24,7 +24,8 @@ class Variation:
         self._doubtful = [name for name in spec.obs if name != TASK]
         self._low, self._high = Arrays(), Arrays()
         self._reward: float | None = None
-        self._reward_varies = self._terminates = False
+        self._reward_varies = len(spec.streams) > 1 or not spec.extrinsic_strength
+        self._terminates = False
         self._bundles = self._steps = 0
 
     def look_at(self, bundle: Bundle) -> None:
@@ -52,7 +53,7 @@ class Variation:
         if not self._reward_varies and not (self._terminates and self._reward):
             found["constant_reward"] = (
                 f"The reward never varies: it is {self._reward:g} in every step that was learned "
-                "from. If it is sparse, shape it or add demonstrations."
+                "from. If it is sparse, shape it, add demonstrations, or try rewards.rnd.strength."
             )
         if self._doubtful:
             found["observations"] = " ".join(map(self._fault_of, self._doubtful))

@@ -1,18 +1,17 @@
 """The settings that SAC and PPO share."""
 
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from planfleet.common.arrays import ArraySpec
 from planfleet.common.errors import InputError
 from planfleet.common.memory import MemoryEstimate
 from planfleet.common.protocols import Algorithm
-from planfleet.common.settings import Keys
+from planfleet.common.settings import Keys, Widths
 from planfleet.common.specs import TASK, TaskSpec, parts_under
 
-Widths = list[PositiveInt]
 ROLES = ("actor", "critic")
 
 
@@ -73,14 +72,6 @@ class ActorCriticConfig(Algorithm):
     """The actor also imitates `data.path`, at first with this share of its learning rate."""
     cloning_span: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of the run over which `cloning_weight` falls to zero."""
-
-    @field_validator("actor_widths", "critic_widths", mode="before")
-    @classmethod
-    def _read_widths(cls, value: Any) -> Any:
-        """`64,64` is a list too, and so is `64`."""
-        if isinstance(value, str):
-            return value.split(",")
-        return [value] if type(value) is int else value
 
     @property
     def trained_steps(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.acceleration import precision
 from planfleet.algorithms.actor_critic.config import ActorCriticConfig
 from planfleet.algorithms.actor_critic.memory import Memory, make_memory
@@ -14,12 +15,11 @@ from planfleet.algorithms.networks.branches import Branches
 from planfleet.algorithms.networks.dense import Dense, Layers
 from planfleet.algorithms.networks.distributions import ActionDistribution, Gaussian
 from planfleet.algorithms.networks.encoder import Vectors
-from planfleet.algorithms.networks.images import ConvNet, Convolution, ConvSpec
+from planfleet.algorithms.networks.images import SMALL, ConvNet
 from planfleet.common.multitask import used_actions
 from planfleet.common.protocols import Tensors
-from planfleet.common.specs import TASK, TaskSpec
+from planfleet.common.specs import TASK, StreamSpec, TaskSpec
 
-_CONVOLUTIONS = ConvSpec([Convolution(16, 8, 4), Convolution(32, 4, 2), Convolution(32, 3, 1)])
 _LOG_STD_RANGE = (-20, 2)
 
 
@@ -30,7 +30,7 @@ class Trunk(nn.Module):
         super().__init__()
         spec = spec.model_copy(update={"obs": {name: spec.obs[name] for name in parts}})
         self._vectors, self._names, width = Vectors(spec), list(spec.images), config.image_width
-        nets = [ConvNet(part, spec.frame_stack, _CONVOLUTIONS) for part in spec.images.values()]
+        nets = [ConvNet(part, spec.frame_stack, SMALL) for part in spec.images.values()]
         self.images = nn.ModuleList(
             nn.Sequential(net, nn.ReLU() if net.layers else nn.Identity(), Dense(net.width, width))
             for net in nets
@@ -96,13 +96,15 @@ class Actor(nn.Module):
         return None if self._used is None else self._used[obs[TASK][..., -1].long()]
 
 
-class Critic(nn.Module):
+class Value(nn.Module):
     """Twin Q functions with an output for each discrete choice, or else one state value V."""
 
-    def __init__(self, config: ActorCriticConfig, spec: TaskSpec) -> None:
+    def __init__(
+        self, config: ActorCriticConfig, spec: TaskSpec, inputs: int, stream: StreamSpec
+    ) -> None:
         super().__init__()
-        self.trunk = Trunk(config, spec, config.critic_parts(spec))
-        heads, inputs, outputs = 1, self.trunk.width, 1
+        self.stream, self.discount = stream, stream.discount or config.discount
+        heads, outputs = 1, 1
         if config.twin_q:
             heads, inputs, outputs = 2, inputs + spec.action.continuous, spec.action.choices or 1
         self._outputs, self.bins = outputs, AdaptiveBins() if config.value_bins else None
@@ -125,6 +127,21 @@ class Critic(nn.Module):
     def _run(self, features: Tensor, continuous: Tensor | None) -> list[Tensor]:
         joined = features if continuous is None else torch.cat([features, continuous], -1)
         return [head(joined) for head in self.heads]
+
+
+class Critic(Value):
+    """A trunk and the first reward stream's value. Each other stream has one on the same trunk."""
+
+    def __init__(self, config: ActorCriticConfig, spec: TaskSpec) -> None:
+        trunk, (first, *others) = Trunk(config, spec, config.critic_parts(spec)), spec.all_streams
+        super().__init__(config, spec, trunk.width, first)
+        self.trunk = trunk
+        self._others = [Value(config, spec, trunk.width, stream) for stream in others]
+        self.streams = nn.ModuleDict({streams.key(own.stream): own for own in self._others})
+
+    @property
+    def values(self) -> list[Value]:
+        return [self, *self._others]
 
 
 class Networks(nn.Module):

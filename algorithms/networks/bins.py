@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -112,6 +113,14 @@ class AdaptiveBins(nn.Module):
 
 
 Bins = SymlogBins | AdaptiveBins
+
+
+def scaled_sum(each: Sequence[Bins], total: Tensor) -> Tensor:
+    """As `scaled`, for the sum of values that have these bins: in percent of all their ranges."""
+    ranges = [own.high - own.low for own in each if isinstance(own, AdaptiveBins)]
+    if len(ranges) < 2:
+        return each[0].scaled(total)
+    return total * (100 / torch.stack(ranges).sum())
 
 
 def _symlog(x: Tensor) -> Tensor:

@@ -84,6 +84,7 @@ class ConvSpec(NamedTuple):
     """A layer that would leave less is skipped."""
 
 
+SMALL = ConvSpec([Convolution(16, 8, 4), Convolution(32, 4, 2), Convolution(32, 3, 1)])
 LIGHT = ConvSpec(
     [Convolution(16, 4, 4), Convolution(32, 4, 2), Convolution(32, 3, 2)], contrast=True
 )
@@ -188,7 +189,7 @@ class ConvNet(nn.Module):
             needed = built.sides_behind(needed)
         self._below, self._right = (max(a - b, 0) for a, b in zip(needed, part.sides, strict=True))
 
-    def initialize(self, generator: torch.Generator) -> None:
+    def initialize(self, generator: torch.Generator | None) -> None:
         """As torch does by default."""
         for layer in self._typed_layers():
             bound = layer.weight[0].numel() ** -0.5

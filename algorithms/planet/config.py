@@ -65,11 +65,12 @@ class PlaNetConfig(Algorithm):
     gpu_preset = "published"
     acting_keys = (
         *("horizon", "iterations", "candidates", "elites", "warm_start", "sample_states"),
-        *("explore_std", "choice_floor", "action_change_weight"),
+        *("explore_std", "choice_floor", "action_change_weight", "evaluate_with_novelty"),
     )
     fixed_keys = "belief_width", "state_width", "hidden_width", "convolutions", "bit_depth", "value"
     image_keys = ("convolutions", "bit_depth", "image_weight")
     continuous_keys = ("action_change_weight",)
+    novelty_keys = ("evaluate_with_novelty",)
     discrete_keys = ("choice_floor",)
 
     belief_width: Annotated[int, Field(gt=0, multiple_of=8)] = 200
@@ -129,6 +130,8 @@ class PlaNetConfig(Algorithm):
     """A plan draws its states from the prior. `false` takes their means."""
     action_change_weight: NonNegativeFloat = 0.0
     """A plan's score loses this times the squared changes of its continuous actions, in [-1, 1]."""
+    evaluate_with_novelty: bool = False
+    """Plans seek the novelty of `rewards` also in evaluations, agents and exported files."""
     explore_std: NonNegativeFloat = 0.3
     """The standard deviation of the noise that is added to actions in training."""
     choice_floor: PositiveFloat = 0.1

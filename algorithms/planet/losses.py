@@ -3,10 +3,13 @@
 Equations are those of Hafner et al. (2019).
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.networks.dense import Layers
 from planfleet.algorithms.planet import gaussians
 from planfleet.algorithms.planet.config import PlaNetConfig
@@ -22,8 +25,9 @@ def model_loss(
     noise: Tensor,
     dither: Tensors,
     config: PlaNetConfig,
+    novelty_target_values: Sequence[Layers | None] = (),
 ) -> tuple[Tensor, Tensors]:
-    """The negative variational bound, Eq. 3, and its terms.
+    """The negative variational bound, Eq. 3, and metrics by their tags.
 
     The continuation and value terms are not in the paper. A window's first observation follows an
     action of zeros.
@@ -41,15 +45,37 @@ def model_loss(
         logit, goes_on = model.continuation(latent[1:]).squeeze(-1), (~batch.terminated).float()
         error = functional.binary_cross_entropy_with_logits(logit, goes_on, reduction="none")
         terms["continuation"] = _mean(error, batch.mask)
+    given, values = latent if config.value_trains_model else latent.detach(), {}
     if model.value is not None and target_value is not None:
-        given = latent if config.value_trains_model else latent.detach()
-        target, known = sarsa_target(target_value, latent, batch, config.discount)
-        error = value_of(model.value, given[:-1], batch.action) - target
-        terms["value"] = _mean(error.square(), known)
+        terms["value"], value = _value_loss(
+            model.value, target_value, given, batch, config.discount
+        )
+        if batch.streams and model.task_streams:
+            values[streams.value_tag(*model.task_streams)] = value
 
     weighted = [getattr(config, f"{name}_weight") * term for name, term in terms.items()]
+    for own, target in zip(model.novelty, novelty_target_values, strict=True):
+        steps = streams.of_stream(batch, own.stream)
+        steps = steps._replace(reward=steps.reward / own.stream.strength)
+        error = (own.reward(latent[1:]).squeeze(-1) - steps.reward).square() / 2
+        loss = config.reward_weight * _mean(error, batch.mask)
+        if own.value is not None and target is not None:
+            of_value, value = _value_loss(own.value, target, given, steps, own.discount)
+            loss = loss + config.value_weight * of_value
+            values[streams.value_tag(own.stream)] = own.stream.strength * value
+        weighted.append(terms.setdefault(f"predicted_{own.stream.name}", loss))
     terms["kl"] = _mean(kl_divergence, real)  # For the log, also where it is free.
-    return torch.stack(weighted).sum(), {name: term.detach() for name, term in terms.items()}
+    metrics = {f"loss/{name}": term.detach() for name, term in terms.items()}
+    return torch.stack(weighted).sum(), metrics | values
+
+
+def _value_loss(
+    head: Layers, target_head: Layers, latent: Tensor, batch: Batch, discount: float
+) -> tuple[Tensor, Tensor]:
+    """Also returns the mean of the targets, as a discounted return."""
+    target, known = sarsa_target(target_head, latent, batch, discount)
+    error = value_of(head, latent[:-1], batch.action) - target
+    return _mean(error.square(), known), _mean(target, known) / (1 - discount)
 
 
 @torch.no_grad()

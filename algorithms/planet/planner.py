@@ -22,6 +22,7 @@ class Start(NamedTuple):
     used: Tensor | None = None
     """With several tasks: 0 where an action is padding."""
     smoothing: Smoothing | None = None
+    with_novelty: bool = False
 
 
 def noise_shapes(config: PlaNetConfig, envs: int, actions: int) -> dict[str, tuple[int, ...]]:
@@ -43,11 +44,12 @@ def score(
     h, s = (each.expand(*shape, -1).flatten(0, 1) for each in (start.h, start.s))
     actions, noise = actions.flatten(1, 2), None if noise is None else noise.flatten(1, 2)
     latent, discount = torch.cat([h, s], -1), config.discount if config.value else 1.0
-    total = torch.zeros_like(h[:, :1])
+    total, latents = torch.zeros_like(h[:, :1]), [latent]
     weight: Tensor | float = 1.0
     for step in range(config.horizon - 1 if config.value else config.horizon):
         h, s = model.rssm.imagine(h, s, actions[step], None if noise is None else noise[step])
         latent = torch.cat([h, s], -1)
+        latents += [latent] if start.with_novelty else []
         total = total + weight * model.reward(latent)
         weight = weight * discount
         if terminates:
@@ -55,6 +57,8 @@ def score(
     if model.value is not None:
         value = value_of(model.value, latent, actions[-1])[:, None]
         total = total + weight / (1 - discount) * value
+    for novelty in model.novelty if start.with_novelty else ():
+        total = total + novelty.of_plan(latents, actions[-1])
     return total.view(shape)
 
 

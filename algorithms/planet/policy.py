@@ -70,7 +70,7 @@ class PlaNetPolicy:
         features = model.encoder(inputs.obs, dither)
         h, s, _ = model.rssm.observe(h, s, inputs.previous_action, features, noise["posterior"])
 
-        mean = self._plan(inputs, h, s, state.get("mean"), noise, terminates)
+        mean = self._plan(inputs, h, s, state.get("mean"), noise, explore, terminates)
         first = mean[:, 0]
         std = torch.full_like(first, config.explore_std)
         std = planning.with_floor(branches, std, config.choice_floor)
@@ -120,13 +120,16 @@ class PlaNetPolicy:
         s: Tensor,
         previous: Tensor | None,
         noise: Tensors,
+        explore: bool,
         terminates: bool,
     ) -> Tensor:
         """The mean of the last elites, [envs, horizon, actions]."""
         config, model = self._config, self.model
         legal = None if inputs.legal is None else inputs.legal[:, None]
         used = None if self._used is None else self._used[inputs.obs[TASK][:, -1:].long()]
-        start = planner.Start(h[:, None], s[:, None], legal, used, self._smoothness.after(inputs))
+        with_novelty = bool(model.novelty) and (explore or config.evaluate_with_novelty)
+        smoothing = self._smoothness.after(inputs)
+        start = planner.Start(h[:, None], s[:, None], legal, used, smoothing, with_novelty)
         if previous is None:
             mean = torch.zeros_like(noise["candidates"][0, :, :, :1])
         else:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.optimizing import ClippedAdam, soft_update
 from planfleet.algorithms.planet.config import PlaNetConfig
@@ -16,7 +17,6 @@ from planfleet.algorithms.saving import SavedUpdater
 from planfleet.common import peers
 from planfleet.common.protocols import Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
-from planfleet.common.tensors import under
 
 
 class PlaNetUpdater(SavedUpdater):
@@ -34,6 +34,13 @@ class PlaNetUpdater(SavedUpdater):
         networks = nn.ModuleDict({"model": self.model})
         if self.target_value is not None:
             networks["target_value"] = self.target_value.requires_grad_(False)
+        self._novelty_values = [copy.deepcopy(own.value) for own in self.model.novelty]
+        for own, target in zip(self.model.novelty, self._novelty_values, strict=True):
+            if target is not None:
+                networks[f"target_value_of_{own.stream.name}"] = target.requires_grad_(False)
+        heads = [self.model.value, *(own.value for own in self.model.novelty)]
+        pairs = zip([self.target_value, *self._novelty_values], heads, strict=True)
+        self._targets = [(target, head) for target, head in pairs if target and head]
         self._terminates = False
         groups = [(dict(self.model.named_parameters()), config.lr)]
         self._adam = ClippedAdam(groups, eps=1e-4, max_norm=config.max_grad_norm)
@@ -55,20 +62,22 @@ class PlaNetUpdater(SavedUpdater):
     def update_with(self, batch: Batch, noise: Tensor, dither: Tensors) -> Tensors:
         """The update that the given noise determines."""
         config, model, target = self._config, self.model, self.target_value
+        batch = streams.of_task(batch, model.task_streams)
         model.task_terminates.fill_(batch.task_terminates)
         model.decoder.note(batch.obs)
-        loss, terms = model_loss(model, target, batch, noise, dither, config)
-        metrics = {f"loss/{name}": term for name, term in terms.items()}
+        loss, metrics = model_loss(
+            model, target, batch, noise, dither, config, self._novelty_values
+        )
         metrics["loss/model"] = loss.detach()
         metrics["learner/model_grad_norm"] = self._adam.minimize(loss)
-        if target is not None and model.value is not None:
-            soft_update(target, model.value, config.tau)
+        for follower, head in self._targets:
+            soft_update(follower, head, config.tau)
         return metrics
 
     def load_weights(self, weights: Tensors) -> None:
         super().load_weights(weights)
-        if self.target_value is not None:
-            self.target_value.load_state_dict(under("value.", weights))
+        for follower, head in self._targets:
+            follower.load_state_dict(head.state_dict())
         self._terminates = bool(self.model.task_terminates)
 
     def load_state(self, state: Tensors) -> None:

@@ -97,8 +97,6 @@ class PPOConfig(ActorCriticConfig):
         unused = super().unused_keys() | dict.fromkeys(keys, reason)
         if self.target_kl:
             unused["ppo.lr_end"] = "ppo.target_kl"
-        if not self.cloning_weight:
-            unused["data.path"] = "ppo.cloning_weight=0"
         return unused
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:

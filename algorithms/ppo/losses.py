@@ -5,13 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.actor_critic import windows
-from planfleet.algorithms.actor_critic.networks import Networks
+from planfleet.algorithms.actor_critic.networks import Critic, Networks
 from planfleet.algorithms.networks.distributions import ActionDistribution, Gaussian
 from planfleet.algorithms.ppo.config import PPOConfig
 from planfleet.common.protocols import FOLLOWED, Batch, Tensors
 
 TERMS = ("loss/actor", "loss/critic", "learner/entropy", "learner/kl", "learner/clipped")
+
+
+def state_values(critic: Critic, batch: Batch, rows: slice) -> Tensor:
+    """[time, windows, streams], at these observations."""
+    features = windows.features(critic, batch, rows)
+    first, *others = (value(features)[0] for value in critic.values)
+    return torch.cat([first, *others], -1) if others else first
 
 
 def advantages(rollout: Batch, values: Tensor, discount: float, gae_lambda: float) -> Tensor:
@@ -32,16 +40,20 @@ def advantages(rollout: Batch, values: Tensor, discount: float, gae_lambda: floa
 
 
 def with_advantages(
-    rollout: Batch, values: Tensor, config: PPOConfig, used: Tensor | None
+    rollout: Batch, critic: Critic, values: Tensor, config: PPOConfig, used: Tensor | None
 ) -> Batch:
-    """With the extras that stay the same in all epochs."""
+    """With the extras that stay the same in all epochs. `values` are those of `state_values`."""
     extras, weights = rollout.extras, windows.mean_weights(rollout.mask)
-    advantage = advantages(rollout, values, config.discount, config.gae_lambda)
+    each = [
+        advantages(streams.of_stream(rollout, own.stream), value, own.discount, config.gae_lambda)
+        for own, value in zip(critic.values, values.unbind(-1), strict=True)
+    ]
+    advantage = streams.mean(each)
     centred = advantage - (weights * advantage).sum()
     gaussian = Gaussian(extras["mean"], extras["log_std"], used) if "mean" in extras else None
     fixed = {
         "advantage": centred / ((weights * centred.square()).sum().sqrt() + 1e-8),
-        "return": advantage + values[:-1],
+        "return": torch.stack(each, -1) + values[:-1],
         "value": values[:-1],
         "log_prob": _log_prob(ActionDistribution(gaussian, extras.get("log_p")), rollout),
     }
@@ -70,11 +82,12 @@ def ppo_loss(
     clipped = ratio.clamp(1 - clip, 1 + clip)
     surrogate = torch.minimum(ratio * old["advantage"], clipped * old["advantage"])
 
-    value = model.critic(windows.features(model.critic, batch, rows))[0][..., 0]
+    value = state_values(model.critic, batch, rows)
     error = (value - old["return"]).square()
     if config.clip_value:
         near = old["value"] + (value - old["value"]).clamp(-clip, clip)
         error = torch.maximum(error, (near - old["return"]).square())
+    error = error.mean(-1)
 
     entropy = _entropy(distribution)
     each = config.value_weight * error - surrogate

@@ -6,12 +6,13 @@ from itertools import chain
 import torch
 from torch import Tensor
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.actor_critic import windows
 from planfleet.algorithms.actor_critic.config import scheduled
 from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
 from planfleet.algorithms.ppo.config import PPOConfig
-from planfleet.algorithms.ppo.losses import TERMS, ppo_loss, with_advantages
+from planfleet.algorithms.ppo.losses import TERMS, ppo_loss, state_values, with_advantages
 from planfleet.common import peers
 from planfleet.common.protocols import STORED, Batch, Compute, Tensors
 from planfleet.common.specs import TaskSpec
@@ -46,6 +47,8 @@ class PPOUpdater(ActorCriticUpdater):
         found: list[Tensors] = []
         if rollout is not None:
             rollout = self._add_advantages(rollout)
+            found += [self._mean_values(rollout)] if rollout.streams else []
+            rollout = rollout._replace(streams=None)
         for _ in range(1 if rollout is None else config.epochs):
             if rollout is not None:
                 minibatches = self._minibatches(rollout)
@@ -68,10 +71,17 @@ class PPOUpdater(ActorCriticUpdater):
         numbers = torch.arange(count, device=rollout.mask.device)
         size = _STEPS_AT_A_TIME // steps + 1
         parts = (windows.select(rollout, own) for own in numbers.split(size))
-        values = [critic(windows.features(critic, part, slice(None)))[0][..., 0] for part in parts]
+        values = [state_values(critic, part, slice(None)) for part in parts]
         used = self.model.actor.used_actions(rollout.obs)
         used = None if used is None else used[:-1]
-        return with_advantages(rollout, torch.cat(values, 1), self._config, used)
+        return with_advantages(rollout, critic, torch.cat(values, 1), self._config, used)
+
+    def _mean_values(self, rollout: Batch) -> Tensors:
+        means = (windows.mean_weights(rollout.mask)[..., None] * rollout.extras["value"]).sum(
+            (0, 1)
+        )
+        tags = (streams.value_tag(value.stream) for value in self.model.critic.values)
+        return dict(zip(tags, means, strict=True))
 
     def _minibatch_step(
         self, minibatch: Batch, rate: float | Tensor, clip: float | Tensor, bonus: float | Tensor

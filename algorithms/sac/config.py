@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from planfleet.algorithms.actor_critic.config import ActorCriticConfig, Widths
+from planfleet.algorithms.actor_critic.config import ActorCriticConfig
 from planfleet.algorithms.setting_rules import larger_batch
 from planfleet.common.protocols import DataNeeds
-from planfleet.common.settings import DERIVED
+from planfleet.common.settings import DERIVED, Widths
 from planfleet.common.specs import TaskSpec
 
 # What planfleet changes in the method. docs/concepts/sac.md gives the reason for each.

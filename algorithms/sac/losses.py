@@ -6,8 +6,10 @@ There is a temperature and an entropy for the continuous actions, and then one f
 import torch
 from torch import Tensor
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.actor_critic import windows
-from planfleet.algorithms.actor_critic.networks import Actor, Critic, Networks
+from planfleet.algorithms.actor_critic.networks import Actor, Critic, Networks, Value
+from planfleet.algorithms.networks.bins import scaled_sum
 from planfleet.algorithms.networks.distributions import ActionDistribution
 from planfleet.algorithms.sac.config import SACConfig
 from planfleet.common.protocols import Batch, Tensors
@@ -33,24 +35,24 @@ def soft_value(
     features: Tensor,
     temperatures: Tensor,
     noise: Tensor,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Q and the entropy bonus [time, windows], whose sum is V of Eq. 3, and the entropies.
+) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Each stream's Q and the entropy bonus [time, windows], and the entropies.
 
-    Discrete choices are averaged, not drawn.
+    A Q plus the bonus is V of Eq. 3. Discrete choices are averaged, not drawn.
     """
     action, entropies, branches = None, [], actor.branches
     if distribution.gaussian is not None:
         action, entropy = distribution.gaussian.squashed(noise)
         entropies.append(entropy[..., None])
-    q_values = critic(features, action)
+    twins = [value(features, action) for value in critic.values]
     if distribution.log_probs is not None and branches is not None:
         probs = distribution.log_probs.exp()
-        q_values = [(q * probs).sum(-1, keepdim=True) / branches.count for q in q_values]
+        twins = [[(q * probs).sum(-1, keepdim=True) / branches.count for q in own] for own in twins]
         entropies.append(-branches.totals(probs * distribution.log_probs))
         own = temperatures[: len(temperatures) - branches.count]
         temperatures = torch.cat([own, temperatures[len(own) :] / branches.count])
     entropy = torch.cat(entropies, -1)
-    return torch.minimum(*q_values)[..., 0], (entropy * temperatures).sum(-1), entropy
+    return [torch.minimum(*own)[..., 0] for own in twins], (entropy * temperatures).sum(-1), entropy
 
 
 def critic_features(model: Networks, batch: Batch, config: SACConfig) -> Tensor:
@@ -66,8 +68,10 @@ def critic_loss(
     temperatures: Tensor,
     noise: Tensor,
     config: SACConfig,
-) -> tuple[Tensor, Tensor, Tensors]:
-    """The soft Bellman residual, Eq. 5, with n-step returns. Also returns those that have a loss.
+) -> tuple[Tensor, list[Tensor], Tensors]:
+    """The soft Bellman residual, Eq. 5, with n-step returns, as a mean over the reward streams.
+
+    Also returns each stream's returns, where they have a loss.
 
     With bins, the targets have no entropy. Temperatures then grow with the range of the values,
     and would widen it in turn.
@@ -80,30 +84,42 @@ def critic_loss(
             windows.action_distributions(actor, batch, rows),
             windows.features(target, batch, rows),
         )
-        q, bonus, _ = soft_value(actor, target, distribution, ahead, temperatures, noise)
-        value = q + bonus if target.bins is None else q
-        value = value[1:] if config.memory else value.expand_as(batch.reward)
-        returns = n_step_returns(batch, value, config.discount, config.return_steps)
+        q_values, bonus, _ = soft_value(actor, target, distribution, ahead, temperatures, noise)
 
-    action, count = batch.action[:steps], noise.shape[-1]
-    continuous, bins = action[..., :count] if count else None, model.critic.bins
+    trained = windows.after_burn_in(batch, steps, config.burn_in_steps)
+    weights, losses, all_returns, means = windows.mean_weights(trained), [], [], {}
+    for own, q in zip(model.critic.values, q_values, strict=True):
+        value = q + bonus if own.bins is None else q
+        value = value[1:] if config.memory else value.expand_as(batch.reward)
+        returns = n_step_returns(
+            streams.of_stream(batch, own.stream), value, own.discount, config.return_steps
+        )
+        losses.append(
+            (weights * _errors(actor, own, features, batch.action[:steps], returns)).sum()
+        )
+        all_returns.append(trained * returns)
+        means[streams.value_tag(own.stream)] = (weights * returns).sum()
+    loss = streams.mean(losses)
+    terms = {"loss/critic": loss.detach(), "learner/value": streams.mean([*means.values()])}
+    return loss, all_returns, terms | (means if batch.streams else {})
+
+
+def _errors(
+    actor: Actor, value: Value, features: Tensor, action: Tensor, returns: Tensor
+) -> Tensor:
+    """Of both twins' values of the actions that were taken, [2, time, windows]."""
+    count = action.shape[-1] - (0 if actor.branches is None else actor.branches.choices)
+    continuous = action[..., :count] if count else None
 
     def of_taken(each: Tensor) -> Tensor:
         if actor.branches is None:
             return each[..., 0]
         return (each * action[..., count:]).sum(-1) / actor.branches.count
 
-    if bins is None:
-        q = of_taken(torch.stack(model.critic(features, continuous)))
-        errors = 0.5 * (q - returns).square()
-    else:
-        logits = torch.stack(model.critic.logits(features, continuous))
-        errors = of_taken(bins.cross_entropy(logits, returns[..., None]))
-    trained = windows.after_burn_in(batch, steps, config.burn_in_steps)
-    weights = windows.mean_weights(trained)
-    loss = (weights * errors).sum()
-    terms = {"loss/critic": loss.detach(), "learner/value": (weights * returns).sum()}
-    return loss, trained * returns, terms
+    if value.bins is None:
+        return 0.5 * (of_taken(torch.stack(value(features, continuous))) - returns).square()
+    logits = torch.stack(value.logits(features, continuous))
+    return of_taken(value.bins.cross_entropy(logits, returns[..., None]))
 
 
 def actor_loss(
@@ -120,9 +136,9 @@ def actor_loss(
         windows.action_distributions(model.actor, batch, slice(steps)),
         log_temperatures.exp(),
     )
-    alpha, bins = temperatures.detach(), model.critic.bins
+    alpha, bins = temperatures.detach(), [own.bins for own in model.critic.values if own.bins]
     q, bonus, entropy = soft_value(model.actor, model.critic, distribution, features, alpha, noise)
-    value = bonus + (q if bins is None else bins.scaled(q))
+    value = bonus + (scaled_sum(bins, sum(q[1:], q[0])) if bins else streams.mean(q))
     weights = windows.mean_weights(windows.after_burn_in(batch, steps, config.burn_in_steps))
     loss = -(weights * value).sum()
     with torch.no_grad():

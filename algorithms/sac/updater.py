@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.actor_critic.updater import ActorCriticUpdater
 from planfleet.algorithms.optimizing import normalize_weights, soft_update
@@ -61,8 +62,9 @@ class SACUpdater(ActorCriticUpdater):
             terms["loss/cloning"] = self._clone(batch, steps, config.burn_in_steps, cloning_rate)
         normalize_weights(model)
         for critic in (model.critic, self.target):
-            if critic.bins is not None:
-                critic.bins.follow(returns, batch.reward)
+            for value, own in zip(critic.values, returns, strict=True):
+                if value.bins is not None:
+                    value.bins.follow(own, streams.of_stream(batch, value.stream).reward)
         soft_update(self.target, model.critic, config.tau)
         self._averaged.follow()
         return {tag: terms[tag] for tag in sorted(terms)}

@@ -33,7 +33,7 @@ _PLANNER_KEYS = (
     *("candidates", "policy_candidates", "elites", "iterations"),
     *("temperature", "min_std", "max_std", "choice_floor", "survival"),
     *("disagreement_weight", "follow_policy", "deviation_weight"),
-    *("action_change_weight", "act_by_mean"),
+    *("action_change_weight", "act_by_mean", "evaluate_with_novelty"),
 )
 
 
@@ -122,6 +122,7 @@ class TDMPC2Config(Hooks):
     multitask_keys = ("embedding_width",)
     image_keys = ("convolutions", "image_shift")
     continuous_keys = ("target_entropy", "action_change_weight")
+    novelty_keys = ("evaluate_with_novelty",)
     discrete_keys = ("choice_entropy_weight", "choice_floor", "legality_weight")
 
     encoder_width: PositiveInt = 256
@@ -226,6 +227,8 @@ class TDMPC2Config(Hooks):
     """
     action_change_weight: NonNegativeFloat = 0.0
     """A plan's score loses this times the squared changes of its continuous actions, in [-1, 1]."""
+    evaluate_with_novelty: bool = False
+    """Plans seek the novelty of `rewards` also in evaluations, agents and exported files."""
     act_by_mean: bool = False
     """Act by the elites' mean, and not by one of them. `follow_policy` does so unless exploring."""
     candidates: PositiveInt = 512

@@ -3,15 +3,20 @@
 Equations are those of Hansen, Su and Wang (2024).
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.networks.branches import gumbel
 from planfleet.algorithms.networks.distributions import Gaussian
 from planfleet.algorithms.networks.layers import Ensemble
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.model import WorldModel, scaled_entropy, squash
+from planfleet.algorithms.tdmpc2.novelty import Novelty
+from planfleet.algorithms.tdmpc2.tasks import TaskInfo
 from planfleet.common import peers
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import STORED, Batch, Tensors
@@ -36,11 +41,35 @@ def td_target(
     `next_z` is what each step leads to. If it is only the window's last observation, which padding
     repeats, each target sums the rewards up to there.
     """
-    legal = None if batch.legal is None else batch.legal[-len(next_z) :]
     task_info = model.task_info(_first(batch))
-    action = task_info.masked(model.sample_action(next_z, noise["action"][-len(next_z) :], legal))
+    action = _next_action(model, task_info, next_z, batch, noise)
     value = model.two_values(next_z, action, {"heads": noise["heads"]}, target_q).amin(0)
-    discount = task_info.discount * ~batch.terminated
+    return _returns(batch, value, task_info.discount)
+
+
+def novelty_target(
+    model: WorldModel,
+    novelty: Novelty,
+    target_q: Ensemble,
+    next_z: Tensor,
+    batch: Batch,
+    noise: Tensors,
+) -> Tensor:
+    """As `td_target`, for a stream of novelty."""
+    action = _next_action(model, model.task_info(_first(batch)), next_z, batch, noise)
+    value = novelty.value_bins.decode(target_q(next_z, action)).amin(0)
+    return _returns(streams.of_stream(batch, novelty.stream), value, novelty.discount)
+
+
+def _next_action(
+    model: WorldModel, task_info: TaskInfo, next_z: Tensor, batch: Batch, noise: Tensors
+) -> Tensor:
+    legal = None if batch.legal is None else batch.legal[-len(next_z) :]
+    return task_info.masked(model.sample_action(next_z, noise["action"][-len(next_z) :], legal))
+
+
+def _returns(batch: Batch, value: Tensor, each_step: Tensor | float) -> Tensor:
+    discount = each_step * ~batch.terminated
     if len(value) == len(discount):
         return batch.reward + discount * value
     returns = [value[0]]
@@ -51,9 +80,17 @@ def td_target(
 
 
 def model_loss(
-    model: WorldModel, target_q: Ensemble, batch: Batch, noise: Tensors, config: TDMPC2Config
-) -> tuple[Tensor, Tensor, Tensor, Tensors]:
-    """The model objective, Eq. 3. Also returns z_0..z_H, detached, the TD targets and its terms."""
+    model: WorldModel,
+    target_q: Ensemble,
+    batch: Batch,
+    noise: Tensors,
+    config: TDMPC2Config,
+    novelty_target_qs: Sequence[Ensemble] = (),
+) -> tuple[Tensor, Tensor, list[Tensor], Tensors]:
+    """The model objective, Eq. 3. Also returns z_0..z_H, detached, the TD targets and its terms.
+
+    The targets are the task's, and then those of each stream of novelty.
+    """
     with torch.no_grad():
         ends = next_z = _encoded(model, batch, slice(1, config.horizon + 1))
         if config.return_steps > config.horizon:
@@ -61,6 +98,10 @@ def model_loss(
         elif config.return_steps > 1:
             ends = next_z[-1:]
         target = td_target(model, target_q, ends, batch, noise)[: config.horizon]
+        novelty_targets = [
+            novelty_target(model, own, q, ends, batch, noise)[: config.horizon]
+            for own, q in zip(model.novelty, novelty_target_qs, strict=True)
+        ]
     batch = _first_steps(batch, config.horizon)
 
     rollout = [model.encode(_first(batch))]
@@ -100,10 +141,18 @@ def model_loss(
         )
         terms["legality"] = (weight * ~batch.terminated * errors.mean(-1)).sum()
         loss = loss + config.legality_weight * terms["legality"]
+    for own, own_target in zip(model.novelty, novelty_targets, strict=True):
+        reward = streams.of_stream(batch, own.stream).reward
+        of_reward = own.reward_bins.cross_entropy(own.reward(before, batch.action), reward)
+        of_value = own.value_bins.cross_entropy(own.q(before, batch.action), own_target).mean(0)
+        errors = config.reward_weight * of_reward + config.value_weight * of_value
+        terms[f"predicted_{own.stream.name}"] = term = (weight * errors).sum()
+        loss = loss + term
     for name, term in config.extra_losses(model, batch, z).items():
         _check_extra_loss(name, term)
         terms[name], loss = term, loss + term
-    return loss, z.detach(), target, {name: term.detach() for name, term in terms.items()}
+    terms = {name: term.detach() for name, term in terms.items()}
+    return loss, z.detach(), [target, *novelty_targets], terms
 
 
 def policy_loss(
@@ -140,7 +189,7 @@ def policy_loss(
         bonus = weight * entropy - (log_entropy_scale - log_entropy_scale.detach()) * excess
     log_probs = logits
     if model.branches is None:
-        q = model.two_values(z, action, noise).mean(0)
+        q = model.whole_value(z, action, noise)
     else:
         legal = None if batch.legal is None else batch.legal[: len(z)]
         log_probs = model.branches.log_probs(logits, legal)
@@ -148,7 +197,7 @@ def policy_loss(
         entropies["choice_entropy"] = -(log_probs.exp() * log_probs).sum(-1)
         bonus = bonus + config.choice_entropy_weight * entropies["choice_entropy"]
 
-    q = model.value_bins.scaled(q)
+    q = model.scaled(q, with_novelty=True)
     ranked = peers.gathered(q[0].detach()).sort().values
     spread = _percentile(ranked, 0.95) - _percentile(ranked, 0.05)
     q_scale = q_scale.lerp(spread.clamp(min=1.0), config.tau)
@@ -190,7 +239,7 @@ def _value_over_choices(
         choice_noise = gumbel(noise["action"][..., continuous.shape[-1] :])
         drawn = branches.best(log_probs + choice_noise, None)
         action = torch.cat([continuous, drawn + (probs - probs.detach())], -1)
-        return model.two_values(z, action, noise).mean(0)
+        return model.whole_value(z, action, noise)
 
     def for_each(tensor: Tensor) -> Tensor:
         return tensor.unsqueeze(-2).expand(*tensor.shape[:-1], len(every), -1).contiguous()
@@ -198,7 +247,7 @@ def _value_over_choices(
     actions = torch.cat([for_each(continuous), every.expand(*z.shape[:-1], -1, -1)], -1)
     if "dropout" in noise:
         noise = noise | {"dropout": for_each(noise["dropout"])}
-    each = model.two_values(for_each(z), actions, noise).mean(0)
+    each = model.whole_value(for_each(z), actions, noise)
     return ((log_probs @ every.T).exp() * each).sum(-1)
 
 
@@ -219,6 +268,7 @@ def _first_steps(batch: Batch, steps: int) -> Batch:
         mask=batch.mask[:steps],
         extras={name: extra[:steps] for name, extra in batch.extras.items()},
         legal=None if batch.legal is None else batch.legal[: steps + 1],
+        streams=batch.streams and {name: own[:steps] for name, own in batch.streams.items()},
     )
 
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from planfleet.algorithms import planning
+from planfleet.algorithms import planning, streams
 from planfleet.algorithms.networks.activations import simnorm
-from planfleet.algorithms.networks.bins import AdaptiveBins, Bins, SymlogBins
+from planfleet.algorithms.networks.bins import AdaptiveBins, Bins, SymlogBins, scaled_sum
 from planfleet.algorithms.networks.branches import Branches, gumbel
 from planfleet.algorithms.networks.encoder import ImageEncoder, Vectors
 from planfleet.algorithms.networks.images import LIGHT, ConvNet, Convolution, ConvSpec
@@ -15,6 +15,7 @@ from planfleet.algorithms.networks.layers import MLP, Ensemble, Layer
 from planfleet.algorithms.tdmpc2.config import TDMPC2Config
 from planfleet.algorithms.tdmpc2.discount import DiscountWarmup
 from planfleet.algorithms.tdmpc2.dynamics import Dynamics
+from planfleet.algorithms.tdmpc2.novelty import Novelty
 from planfleet.algorithms.tdmpc2.own_encoder import OwnEncoder
 from planfleet.algorithms.tdmpc2.tasks import TaskInfo, Tasks
 from planfleet.common.protocols import Tensors
@@ -51,7 +52,7 @@ class WorldModel(nn.Module):
         self.continuous, self._choices = spec.action.continuous, spec.action.choices
         hidden = [config.hidden_width] * 2
         encoder_hidden = [config.encoder_width] * (config.encoder_depth - 1)
-        self._discounts, self.reward_scale = config.discounts(spec), spec.reward_scale
+        self._discounts, self.reward_scale = config.discounts(spec), spec.reward_unit
 
         own = {name: part for name, part in spec.obs.items() if name != TASK}
         self._skip = (
@@ -85,12 +86,16 @@ class WorldModel(nn.Module):
         bins = AdaptiveBins if config.adaptive_bins else SymlogBins
         self.reward_bins: Bins = bins()
         self.value_bins: Bins = bins()
+        self.task_streams = spec.task_streams
+        self.novelty = [Novelty(config, state + actions, own) for own in spec.novelty_streams]
+        self.streams = nn.ModuleDict({streams.key(own.stream): own for own in self.novelty})
         self.discount_warmup = DiscountWarmup(config.discount_warmup)
         self.register_buffer("task_terminates", torch.zeros((), dtype=torch.bool))
 
     def initialize(self, generator: torch.Generator) -> None:
         """Draws the weights. Rewards and values start at zero, through their last layers."""
-        outputs = (self.reward.layers[-1], self.q.layers[-1])
+        heads = [self.reward, self.q, *(net for own in self.novelty for net in (own.reward, own.q))]
+        outputs = [head.layers[-1] for head in heads]
         for layer in self.modules():
             if isinstance(layer, Layer) and layer not in outputs:
                 nn.init.normal_(layer.weight, std=0.02, generator=generator)
@@ -146,6 +151,16 @@ class WorldModel(nn.Module):
         """The values [2, ...] of a random pair of heads, of `q` or else of the model's own."""
         logits = (q or self.q).random_pair(z, action, noise["heads"], noise.get("dropout"))
         return self.value_bins.decode(logits)
+
+    def whole_value(self, z: Tensor, action: Tensor, noise: Tensors) -> Tensor:
+        """What the policy network climbs: the task's value, and that of any novelty."""
+        task = self.two_values(z, action, noise).mean(0)
+        return sum((own.value(z, action) for own in self.novelty), task)
+
+    def scaled(self, value: Tensor, with_novelty: bool) -> Tensor:
+        """A value in the units that settings have."""
+        others = [own.value_bins for own in self.novelty if with_novelty]
+        return scaled_sum([self.value_bins, *others], value)
 
     def discretize(self, raw_action: Tensor, z: Tensor, legal: Tensor | None = None) -> Tensor:
         """`planning.discretize`. For a state that is only predicted, the mask is predicted too."""

@@ -73,6 +73,7 @@ def score(
     noise: Tensors,
     config: TDMPC2Config,
     terminates: bool,
+    with_novelty: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The predicted return [envs, candidates] of Eq. 6: rewards to the horizon, and then Q.
 
@@ -92,7 +93,8 @@ def score(
             logit = model.termination(z).squeeze(-1)
             weight = weight * (logit <= 0 if config.survival == "threshold" else (-logit).sigmoid())
     last_noise = noise["last_action"] if "last_action" in noise else torch.zeros_like(actions[-1])
-    values = model.two_values(z, task_info.masked(model.sample_action(z, last_noise)), noise)
+    last_action = task_info.masked(model.sample_action(z, last_noise))
+    values = model.two_values(z, last_action, noise)
     value = values.mean(0)
     if config.disagreement_weight:  # Heads differ where data is thin, and a plan would seek that.
         value = value - config.disagreement_weight / 2 * (values[0] - values[1]).abs()
@@ -100,6 +102,8 @@ def score(
     if config._has_planner_cost:
         for step_weight, cost in zip(weights, _costs(model, latents, taken, config), strict=True):
             total = total - step_weight * cost
+    for novelty in model.novelty if with_novelty else ():
+        total = total + novelty.of_plan(latents, [*actions, last_action])
     return total + weight * value, taken
 
 
@@ -140,8 +144,11 @@ def refine(
     )
     raw_actions = torch.cat([proposed, drawn], 2)
     raw_actions = raw_actions if smoothing is None else smoothing.limit(raw_actions)
-    scores, candidates = score(model, z, legal, task_info, raw_actions, noise, config, terminates)
-    scores = model.value_bins.scaled(scores)
+    with_novelty = explore or config.evaluate_with_novelty
+    scores, candidates = score(
+        model, z, legal, task_info, raw_actions, noise, config, terminates, with_novelty
+    )
+    scores = model.scaled(scores, with_novelty)
     if nominal is not None:  # The model errs most where the policy never goes.
         weight = config.exploring_deviation_weight if explore else config.deviation_weight
         scores = scores - weight * (candidates - nominal).square().sum(-1).sum(0)

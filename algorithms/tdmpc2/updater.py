@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from planfleet.algorithms import streams
 from planfleet.algorithms.acceleration.capture import captured_update
 from planfleet.algorithms.networks.images import random_shift
 from planfleet.algorithms.optimizing import ClippedAdam, normalize_weights, soft_update
@@ -21,7 +22,7 @@ from planfleet.common.tensors import copy_into, split_off
 
 _MOST_LOG_SCALE = 20.0
 """Keeps the entropy's weight finite where its target is out of reach."""
-_OF_MODEL = "dynamics", "reward", "termination", "q", "legality", "tasks", "heads"
+_OF_MODEL = "dynamics", "reward", "termination", "q", "legality", "tasks", "heads", "streams"
 
 
 class TDMPC2Updater(SavedUpdater):
@@ -44,6 +45,9 @@ class TDMPC2Updater(SavedUpdater):
             normalize_weights(self.model)
         self._terminates = False
         self.target_q = copy.deepcopy(self.model.q).requires_grad_(False)
+        self._novelty_qs = [
+            copy.deepcopy(own.q).requires_grad_(False) for own in self.model.novelty
+        ]
 
         limits = config.max_grad_norm, config.lr_decay_after
         heads = self._parameters(*_OF_MODEL)
@@ -59,6 +63,8 @@ class TDMPC2Updater(SavedUpdater):
             ("log_entropy_scale", self.log_entropy_scale.detach()),
         ]
         self._saved += [("adam", self._model_adam), ("adam", self._policy_adam)]
+        for own, target in zip(self.model.novelty, self._novelty_qs, strict=True):
+            self._saved.append((f"target_q_of_{own.stream.name}", target))
         self._averaged = self._start_average(config.average_rate)
         self._update = captured_update(self._draw_and_update, compute)
 
@@ -79,8 +85,11 @@ class TDMPC2Updater(SavedUpdater):
         """The update that the given noise determines."""
         config, model = self._config, self.model
         model.task_terminates.fill_(batch.task_terminates)
+        batch = streams.of_task(batch, model.task_streams)
 
-        loss, z, targets, terms = model_loss(model, self.target_q, batch, model_noise, config)
+        loss, z, (targets, *novelty_targets), terms = model_loss(
+            model, self.target_q, batch, model_noise, config, self._novelty_qs
+        )
         metrics = {f"loss/{name}": term for name, term in terms.items()}
         metrics["loss/model"] = loss.detach()
         metrics["learner/model_grad_norm"] = self._model_adam.minimize(loss)
@@ -102,6 +111,14 @@ class TDMPC2Updater(SavedUpdater):
         model.value_bins.follow(targets[0], batch.reward)
         model.discount_warmup.count_update()
         soft_update(self.target_q, model.q, config.tau)
+        if batch.streams and model.task_streams:
+            metrics[streams.value_tag(*model.task_streams)] = targets[0].mean()
+        for own, target, q in zip(model.novelty, novelty_targets, self._novelty_qs, strict=True):
+            reward = streams.of_stream(batch, own.stream).reward
+            own.reward_bins.follow(reward[0], reward)
+            own.value_bins.follow(target[0], reward)
+            soft_update(q, own.q, config.tau)
+            metrics[streams.value_tag(own.stream)] = target[0].mean()
         self._averaged.follow()
         return metrics
 
@@ -110,6 +127,8 @@ class TDMPC2Updater(SavedUpdater):
         super().load_weights(own)
         target = target or self.model.q.state_dict(prefix=TARGET_Q)
         copy_into(self.target_q.state_dict(prefix=TARGET_Q), target)
+        for novelty, q in zip(self.model.novelty, self._novelty_qs, strict=True):
+            q.load_state_dict(novelty.q.state_dict())
         self._terminates = bool(self.model.task_terminates)
 
     def load_state(self, state: Tensors) -> None:

@@ -40,6 +40,12 @@ def as_text(key: str, value: Any) -> tuple[Any, dict[str, Any]]:
             return named(entry)
         return {named(own): keywords.encoded(given, objects, key) for own, given in entry.items()}
 
+    def stream(entry: Any) -> Any:
+        given = entry if isinstance(entry, Mapping) else {"stream": entry}
+        return {name: named(own) for name, own in given.items()}
+
+    if key == "rewards.own" and isinstance(value, Mapping):
+        return {name: stream(entry) for name, entry in value.items()}, objects
     readers: dict[str, Callable[[Any], Any]] = {"env.wrappers": wrapper}
     readers |= dict.fromkeys(["task", "eval.task", "algorithm", "callbacks"], named)
     if key in ("env.kwargs", "eval.kwargs"):

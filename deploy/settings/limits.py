@@ -23,8 +23,8 @@ def limit(name: str) -> int | None:
     return next((most for most, names in _BY_NAME.items() if name.endswith(names)), None)
 
 
-def check(config: Settings) -> None:
-    for key, value in _values(config, ""):
+def check(config: Settings, prefix: str = "") -> None:
+    for key, value in _values(config, prefix):
         if key.endswith("widths") and len(value) > _MOST_LAYERS:
             raise InputError(f"{key} has {len(value):,} layers, and the limit is {_MOST_LAYERS:,}.")
         for number in value if isinstance(value, list) else [value]:

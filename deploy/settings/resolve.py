@@ -26,6 +26,7 @@ _RENDERED_FRAMES = 3
 _MANY_ENVS, _USUAL_ENVS = 256, 32
 _WARMUP_STEPS_PER_ENV = 50
 """With fewer, a warm-up spread over many environments sees nothing but the starts of episodes."""
+_GAIL_SHARE = 0.5
 _MOST_EARNING_STEPS = 10_000
 """The most steps of a data set that count. Updates for all would keep the actors waiting."""
 
@@ -62,6 +63,10 @@ def resolve(
     of_preset = _validate(config_type, preset_values, {}).method
     defaults |= {own.key: own.value for own in implied(of_preset, given.values())}
     config = _validate(config_type, defaults, given)
+    if config.rewards.gail.strength and config.data.path and not config.data.offline:
+        defaults["data.demo_share"] = _GAIL_SHARE
+        defaults |= {} if config.clones else {"data.first_updates": 0}  # No reward is known yet.
+        config = _validate(config_type, defaults, given)
     if spec is not None:
         defaults["actors.envs"] = _envs_per_actor(config, spec, given.get("actors.envs"))
         config = _validate(config_type, defaults, given)

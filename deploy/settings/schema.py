@@ -19,7 +19,9 @@ from pydantic_core import to_jsonable_python
 
 from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
 from planfleet.actors.envs.suites import task_lists
+from planfleet.algorithms.ppo.algorithm import PPO
 from planfleet.algorithms.registry import ALGORITHMS
+from planfleet.algorithms.rewards.config import RewardsConfig
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, CompileMode, group_of
 from planfleet.common.references import Objects
@@ -127,6 +129,7 @@ class RunConfig(Settings):
     learner: LearnerConfig = LearnerConfig()
     replay: ReplayConfig = ReplayConfig()
     data: DataConfig = DataConfig()
+    rewards: RewardsConfig = RewardsConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     ray: RayConfig = RayConfig()
@@ -232,11 +235,12 @@ class RunConfig(Settings):
         keys += ["env.camera"] * (self.env.obs != "state")
         keys += [f"{self.group}.{key}" for key in self.method.fixed_keys]
         keys += self._multitask_keys * (len(self.tasks) > 1)
-        return {key: to_jsonable_python(operator.attrgetter(key)(self)) for key in keys}
+        values = {key: to_jsonable_python(operator.attrgetter(key)(self)) for key in keys}
+        return values | self.rewards.fixed_values()
 
     def unused_keys(self) -> dict[str, str]:
         """Keys that have no effect with these settings, each with the reason."""
-        unused = self.method.unused_keys()
+        unused = self.method.unused_keys() | self.rewards.unused_keys()
         if not self.eval.episodes:
             keys = ["eval.every", "eval.envs", "eval.max_steps", "eval.kwargs", "eval.video"]
             keys += ["eval.task", "eval.policy_every"]
@@ -265,6 +269,7 @@ class RunConfig(Settings):
             "images": (spec.images, method.image_keys),
             "continuous actions": (spec.action.continuous, method.continuous_keys),
             "discrete actions": (spec.action.choices, method.discrete_keys),
+            "a reward stream of novelty": (spec.novelty_streams, method.novelty_keys),
         }
         return {
             f"{self.group}.{key}": f"a task without {name}"
@@ -274,6 +279,15 @@ class RunConfig(Settings):
         }
 
     @property
+    def clones(self) -> bool:
+        return bool(getattr(self.method, "cloning_weight", 0))
+
+    @property
+    def _only_clones(self) -> bool:
+        """Whether nothing but cloning would read a data set."""
+        return isinstance(self.method, PPO) and not (self.rewards.gail.strength or self.rewards.own)
+
+    @property
     def _multitask_keys(self) -> list[str]:
         return [f"{self.group}.{key}" for key in self.method.multitask_keys]
 
@@ -281,16 +295,19 @@ class RunConfig(Settings):
         if self.data.offline:
             keys = ["steps", "warmup_steps", "updates_per_step", "actors.count", "actors.envs"]
             keys += ["actors.precision", "data.demo_share", "data.first_updates"]
-            return dict.fromkeys(keys, "data.offline=true, which makes `updates` and no steps")
-        unused = {"updates": "data.offline=false; steps and updates_per_step decide them"}
+            unused = dict.fromkeys(keys, "data.offline=true, which makes `updates` and no steps")
+        else:
+            unused = {"updates": "data.offline=false; steps and updates_per_step decide them"}
         if not self.data.path:
             keys = ["data.first_updates", "data.clip_actions", "data.skip_broken"]
             keys += [f"{self.group}.{key}" for key in self.method.data_keys]
             unused |= dict.fromkeys(keys, "no data.path")
+        elif self._only_clones and not self.clones:
+            unused["data.path"] = f"{self.group}.cloning_weight=0, and no reward stream to read it"
         elif (
             self.updates_per_step == "free" and "updates_per_step" not in self.method.unused_keys()
         ):
-            unused["data.first_updates"] = "updates_per_step=free"
+            unused.setdefault("data.first_updates", "updates_per_step=free")
         return unused
 
 

@@ -52,7 +52,8 @@ def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str,
     own = Setting("algorithm", config.algorithm, objects=config.objects)
     stored = trained.read(user_path(config.init_from), [own])
     _check_tasks(stored, list(spec.tasks))
-    trained.controller(stored._replace(spec=spec), config, Compute())
+    as_stored = spec.model_copy(update={"streams": stored.spec.streams})
+    trained.controller(stored._replace(spec=as_stored), config, Compute())
     before = resolve(stored.settings).method
     for key in config.method.fixed_keys:
         if (old := getattr(before, key)) != (new := getattr(config.method, key)):

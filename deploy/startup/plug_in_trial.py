@@ -14,6 +14,8 @@ import torch
 
 from planfleet.actors.controller import Controller
 from planfleet.actors.envs import process_state
+from planfleet.algorithms.rewards.config import RewardStream
+from planfleet.algorithms.rewards.labeller import StreamLabeller
 from planfleet.common.arrays import Arrays, ArraySpec
 from planfleet.common.errors import FAULTS, InputError, RunError
 from planfleet.common.messages import Bundle, Weights
@@ -27,11 +29,13 @@ from planfleet.common.protocols import (
     Policy,
     Updater,
 )
-from planfleet.common.references import brief
+from planfleet.common.references import brief, is_code
 from planfleet.common.reports import log
 from planfleet.common.seeds import seed_generators
 from planfleet.common.specs import MASK, TaskSpec
+from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.schema import RunConfig
+from planfleet.learner.batches import batches
 from planfleet.learner.learner import Learner
 
 _ENVS = 3
@@ -42,22 +46,43 @@ _OF_DATA = (AssertionError, ArithmeticError)
 @process_state.restored()
 def try_out(config: RunConfig, spec: TaskSpec) -> None:
     """Raises `InputError`. It runs on the CPU, uncaptured."""
-    method, rng = config.method, np.random.default_rng(0)
-    with _doing(config, "make_updater"):
+    for name, stream in reward_streams.find(config).items():
+        if name in config.rewards.own:
+            _try_stream(spec, name, stream)
+    if is_code(config.algorithm):
+        _try_algorithm(config, spec.model_copy(update={"streams": ()}))
+
+
+def _try_stream(spec: TaskSpec, name: str, stream: RewardStream) -> None:
+    subject, rng = f"rewards.own.{name}", np.random.default_rng(0)
+    with _doing(subject, "make_model"):
+        labeller = StreamLabeller({name: stream}, spec, None, 0, Compute())
+    bundle = _bundle(spec, DataNeeds(2, _ENVS), stream.needs_demonstrations, rng)
+    [batch] = batches(bundle, bundle.obs, bundle.reward, spec, "cpu")
+    with _doing(subject, "an update"):
+        try:
+            labeller(batch, batch.mask)
+        except _OF_DATA as error:
+            log.warning("On made-up data, %s raised %s.", subject, brief(error))
+
+
+def _try_algorithm(config: RunConfig, spec: TaskSpec) -> None:
+    subject, method, rng = f"algorithm={config.algorithm}", config.method, np.random.default_rng(0)
+    with _doing(subject, "make_updater"):
         learner = Learner(method, spec, 0, Compute())
         _check_methods(learner.updater, Updater)
         first = learner.weights()
-    with _doing(config, "an update"):
+    with _doing(subject, "an update"):
         learner.receive(_bundle(spec, method.data_needs(spec), bool(config.data.path), rng))
         try:
             learner.update()
         except _OF_DATA as error:
             log.warning("On made-up data, algorithm=%s raised %s.", config.algorithm, brief(error))
         learner.report()
-    with _doing(config, "saving and restoring its state"), contextlib.suppress(RunError):
+    with _doing(subject, "saving and restoring its state"), contextlib.suppress(RunError):
         Learner(method, spec, 0, Compute()).restore(1, learner.state())
     obs = _observations(spec, (_ENVS,), rng)
-    one, other = (_act(config, method, spec, first, obs, seed) for seed in (1, 2))
+    one, other = (_act(subject, method, spec, first, obs, seed) for seed in (1, 2))
     if not np.allclose(one, other, atol=1e-5, equal_nan=True):
         raise InputError(
             f"algorithm={config.algorithm}: two policies with the same weights act differently, so "
@@ -67,16 +92,16 @@ def try_out(config: RunConfig, spec: TaskSpec) -> None:
 
 
 def _act(
-    config: RunConfig, method: Algorithm, spec: TaskSpec, weights: Weights, obs: Arrays, seed: int
+    subject: str, method: Algorithm, spec: TaskSpec, weights: Weights, obs: Arrays, seed: int
 ) -> np.ndarray:
     """`seed` is for what making the policy draws."""
-    with _doing(config, "make_policy"):
+    with _doing(subject, "make_policy"):
         seed_generators(seed)
         _check_methods(method.make_policy(spec, Compute()), Policy)
         controller = Controller(method, spec, _ENVS, Compute())
-    with _doing(config, "loading the updater's weights into the policy"):
+    with _doing(subject, "loading the updater's weights into the policy"):
         controller.load(weights)
-    with _doing(config, "acting"):
+    with _doing(subject, "acting"):
         seed_generators(0)
         inputs, state = controller.preview(obs, np.ones(_ENVS, bool))
         for explore in (True, False):
@@ -107,9 +132,9 @@ def _check_methods(thing: Any, protocol: type) -> None:
 
 
 @contextlib.contextmanager
-def _doing(config: RunConfig, what: str) -> Iterator[None]:
+def _doing(subject: str, what: str) -> Iterator[None]:
     """Names the last line of the user's own code, since the error may come from deep in torch."""
-    start = f"algorithm={config.algorithm} failed in {what}"
+    start = f"{subject} failed in {what}"
     try:
         yield
     except InputError as error:

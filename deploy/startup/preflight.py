@@ -11,6 +11,7 @@ from planfleet.common.reports import log
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.placement.hardware import Hardware, local_hardware
 from planfleet.deploy.placement.resources import place
+from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
@@ -37,10 +38,13 @@ def plan_run(
     resumed: bool,
 ) -> RunPlan:
     """Raises `InputError` for a run that could not work. One may be resumed with no checkpoint."""
+    draft = resolve(settings)
+    spec, eval_spec = (reward_streams.with_streams(own, draft) for own in (spec, eval_spec))
     if checkpoint is not None:
+        reward_streams.check_same(checkpoint.manifest.spec, spec)
         spec, eval_spec = (own.masked_as(checkpoint.manifest.spec) for own in (spec, eval_spec))
         check_same_spaces(checkpoint.manifest.spec, spec, f"task={task.name}")
-    elif path := resolve(settings).init_from:
+    elif path := draft.init_from:
         trained = read_policy(user_path(path)).spec
         spec, eval_spec = spec.masked_as(trained), eval_spec.masked_as(trained)
     config = resolve(settings, hardware.gpus > 0, spec, loader.rows if loader else 0)
@@ -58,7 +62,7 @@ def plan_run(
     if config.init_from and not (checkpoint and checkpoint.manifest.learner is not None):
         start, obs = fine_tuning.starting_point(config, spec)
     spec, eval_spec = (own.model_copy(update={"obs": obs}) for own in (spec, eval_spec))
-    if is_code(config.algorithm):
+    if is_code(config.algorithm) or config.rewards.own:
         _try_plug_in(config, spec, on_gpu=bool(placement.learner.gpus))
     _warn_of_settings(config, spec, hardware)
     return RunPlan(config, task, spec, eval_spec, placement, start, loader)
@@ -69,6 +73,7 @@ def resolve_here(settings: Sequence[Setting]) -> RunConfig:
     settings = fine_tuning.with_inherited(settings)
     draft = resolve(settings)
     spec = inspect(find_task(draft), draft.eval)[0] if draft.task else None
+    spec = spec and reward_streams.with_streams(spec, draft)
     loader = open_data(draft, None, lambda: None)
     return resolve(settings, local_hardware().gpus > 0, spec, loader.rows if loader else 0)
 

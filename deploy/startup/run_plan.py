@@ -20,6 +20,7 @@ from planfleet.common.references import is_code
 from planfleet.common.seeds import Use, derive_seed
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.placement.resources import Placement
+from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.startup.datasets.loader import DataSetLoader
 from planfleet.deploy.store.checkpoint import Checkpoint
@@ -37,6 +38,7 @@ _EVALUATOR = partial(construct, "planfleet.actors.evaluator:Evaluator")
 _TASK_BY_TASK = partial(construct, "planfleet.actors.evaluator:TaskByTask")
 _LEARNER = partial(construct, "planfleet.learner.learner:Learner")
 _HINDSIGHT = partial(construct, "planfleet.actors.envs.goals:Hindsight")
+_LABELLER = partial(construct, "planfleet.algorithms.rewards.labeller:StreamLabeller")
 _CHAIN = partial(construct, "planfleet.algorithms.transforms.chain:Chain")
 
 
@@ -118,7 +120,11 @@ class RunPlan:
             transform = partial(_CHAIN, self.spec, replay.symmetry, replay.augment)
         seed = derive_seed(config.seed, Use.LEARNER)
         relabel = partial(_HINDSIGHT, self.task, self.spec) if replay.hindsight else None
-        options = {"start": self.start, "transform": transform, "relabel": relabel}
+        options: dict[str, Any] = {"start": self.start, "transform": transform, "relabel": relabel}
+        if self.spec.streams:
+            streams, needs = reward_streams.find(config), config.method.data_needs(self.spec)
+            of_streams = derive_seed(config.seed, Use.REWARDS)
+            options["labeller"] = partial(_LABELLER, streams, self.spec, needs.rollouts, of_streams)
         is_own = is_code(self.task.name) and not is_simulator(self.task.name)
         return partial(_LEARNER, config.method, self.spec, seed, is_own_task=is_own, **options)
 

@@ -1,9 +1,11 @@
-"""What an algorithm of one's own is made of, and the four to start from."""
+"""What an algorithm or a reward stream of one's own is made of, and the four to start from."""
 
 from planfleet.algorithms.acceleration.capture import captured_policy, captured_update
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.planet.algorithm import PlaNet
 from planfleet.algorithms.ppo.algorithm import PPO
+from planfleet.algorithms.rewards.config import RewardStream
+from planfleet.algorithms.rewards.model import RewardModel, Steps
 from planfleet.algorithms.sac.algorithm import SAC
 from planfleet.algorithms.tdmpc2.algorithm import TDMPC2
 from planfleet.common.arrays import ArraySpec
@@ -38,7 +40,10 @@ __all__ = [
     "Policy",
     "Predicting",
     "Prediction",
+    "RewardModel",
+    "RewardStream",
     "Rollouts",
+    "Steps",
     "TaskSpec",
     "Updater",
     "captured_policy",

@@ -71,6 +71,8 @@ def _travelling(config: RunConfig) -> Iterator[tuple[str, str]]:
     yield from ((key, name) for key, name, _ in code.of_environments(config))
     if references.is_code(config.algorithm):
         yield "algorithm", config.algorithm
+    for name, given in config.rewards.own.items():
+        yield f"rewards.own.{name}", str(given["stream"])
 
 
 def check_sendable(config: RunConfig) -> None:
