@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 
 def parts(seeds: list[str]) -> dict[str, Part]:
-    """The peer's compiling takes longest and is least sure to end, so it gets what time is left."""
+    """The last is only run on request, since the peer takes minutes to compile."""
     on_gpu = DEVICE == "cuda"
     tests = f"{_TESTS} " + ("-m gpu -n 12 --dist load" if on_gpu else "-k cpu-ppo")
     sizes = "--presets 5m" if on_gpu else "--presets tiny --set tdmpc2.iterations=1"
@@ -83,7 +83,7 @@ def main() -> None:
     )
     parser.add_argument("--file", type=Path, default="gpu.json")
     parser.add_argument("--seeds", nargs="+", default=["51", "52", "53"])
-    parser.add_argument("--parts", nargs="+", choices=parts([]), default=parts([]))
+    parser.add_argument("--parts", nargs="+", choices=parts([]), default=[*parts([])][:-1])
     args = parser.parse_args()
 
     deadline, results = time.monotonic() + _SECONDS, {}

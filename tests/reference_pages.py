@@ -35,7 +35,7 @@ def settings(group, name=""):
             rows.append(f"| `{prefix}{key}` | `{shown_value(group, key)}` | {meaning} |")
     yield "\n".join(rows)
     for key, subgroup in subgroups.items():
-        yield from settings(subgroup, key)
+        yield from settings(subgroup, prefix + key)
 
 
 def all_settings():
@@ -97,6 +97,8 @@ PUBLIC = {
     "without_planner data_needs make_policy make_updater",
     "TDMPC2": "make_encoder make_heads extra_losses planner_cost",
     "TaskSpec": "obs action episode_steps frame_stack masked stack_values images",
+    "RewardStream": "strength discount lr batch_size epochs is_novelty needs_demonstrations "
+    "normalizes make_model",
     "Compute": "device",
     "ClippedAdam": "__init__ minimize state load_state",
     **dict.fromkeys(["ArraySpec", "PlaNet", "SAC", "PPO"], ""),

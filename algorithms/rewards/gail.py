@@ -1,6 +1,5 @@
 """Generative adversarial imitation (Ho and Ermon 2016): to be taken for a demonstration pays."""
 
-import os
 from collections.abc import Sequence
 
 import torch
@@ -82,12 +81,14 @@ class GAIL(RewardModel):
         return loss
 
     def _penalty(self, pairs: Sequence[tuple[Tensor, Tensor]], shares: Tensor) -> Tensor:
-        """(‖∇‖ - 1)² at points between the two kinds of step (Gulrajani et al. 2017)."""
+        """(‖∇‖ - 1)² at points between the two kinds of step (Gulrajani et al. 2017).
+
+        The gradient is the logit's. D itself cannot keep a slope of 1 over any long distance.
+        """
         mixed = [
             a.lerp(b, shares.view(-1, *[1] * (a.dim() - 1))).requires_grad_() for a, b in pairs
         ]
         logits = self._logits(self.discriminator(mixed), None)
-        logits = logits.sigmoid() if os.environ.get("PROB") else logits
         grads = torch.autograd.grad(logits.sum(), mixed, create_graph=True)
         squares = torch.stack([grad.flatten(1).square().sum(1) for grad in grads]).sum(0)
         return ((squares + _EPSILON).sqrt() - 1).square().mean()

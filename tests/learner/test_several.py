@@ -63,7 +63,14 @@ def _on_loopback(monkeypatch):
 
 @pytest.mark.parametrize(
     ("algorithm", "count", "more"),
-    [*((name, 2, {}) for name in OWN), ("tdmpc2", 3, {"task": "Pendulum-v1,InvertedPendulum-v5"})],
+    [
+        *((name, 2, {}) for name in OWN),
+        ("tdmpc2", 3, {"task": "Pendulum-v1,InvertedPendulum-v5"}),
+        *(
+            (name, 2, {"rewards.rnd": {"strength": 0.1, "batch_size": 8}})
+            for name in ("tdmpc2", "sac")
+        ),
+    ],
 )
 def test_they_make_the_updates_of_one_and_stay_equal(algorithm, count, more, recorded):
     make, bundles = recorded(algorithm=algorithm, **OWN[algorithm] | more)

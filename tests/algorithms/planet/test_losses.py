@@ -22,7 +22,8 @@ def losses(config, batch, spec=SPEC, change=lambda model: None, **settings):
     with torch.no_grad():
         change(updater.model)
     noise = torch.zeros(len(batch.action) + 1, batch.action.shape[1], config.state_width)
-    return updater.model, *model_loss(updater.model, updater.target_value, batch, noise, {}, config)
+    loss, metrics = model_loss(updater.model, updater.target_value, batch, noise, {}, config)
+    return updater.model, loss, {tag.removeprefix("loss/"): own for tag, own in metrics.items()}
 
 
 def silence(*layers):

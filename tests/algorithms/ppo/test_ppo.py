@@ -3,9 +3,14 @@ import math
 import pytest
 import torch
 
-from planfleet.algorithms.actor_critic import windows
 from planfleet.algorithms.ppo.algorithm import PPO
-from planfleet.algorithms.ppo.losses import TERMS, advantages, ppo_loss, with_advantages
+from planfleet.algorithms.ppo.losses import (
+    TERMS,
+    advantages,
+    ppo_loss,
+    state_values,
+    with_advantages,
+)
 from planfleet.common.protocols import FOLLOWED, Compute
 from tests.algorithms.actor_critic.builders import HYBRID, SMALL, drawn, played, scrambled, steps_of
 
@@ -33,8 +38,8 @@ def test_gae_over_a_long_episode_is_the_plain_recursion():
 
 def lesson(config, model, batch):
     with torch.no_grad():
-        values = model.critic(windows.features(model.critic, batch, slice(None)))[0][..., 0]
-    return with_advantages(batch, values, config, None)
+        values = state_values(model.critic, batch, slice(None))
+    return with_advantages(batch, model.critic, values, config, None)
 
 
 def terms_of(model, batch, config, clip=0.2, entropy_weight=0.0):

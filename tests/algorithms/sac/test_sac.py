@@ -36,9 +36,10 @@ def test_the_hybrid_value_takes_the_lower_twin_and_adds_every_entropy():
     batch, noise = played(config, model, windows=40), torch.ones(1, 40, 2)
     distribution = windows.action_distributions(model.actor, batch, slice(1))
     features = windows.features(model.critic, batch, slice(1))
-    found = sum(
-        soft_value(model.actor, model.critic, distribution, features, TEMPERATURES, noise)[:2]
+    [q], bonus, _ = soft_value(
+        model.actor, model.critic, distribution, features, TEMPERATURES, noise
     )
+    found = q + bonus
 
     values, entropy = distribution.gaussian.squashed(noise)
     probs = distribution.log_probs.exp()
@@ -69,9 +70,10 @@ def test_a_target_is_its_own_rewards_and_the_value_where_they_end(memory):
     distribution = windows.action_distributions(model.actor, batch, slice(None))
     features = windows.features(model.critic, batch, slice(None))
     noise = torch.zeros(rows, 6, 2)
-    value = sum(
-        soft_value(model.actor, model.critic, distribution, features, TEMPERATURES, noise)[:2]
+    [q], bonus, _ = soft_value(
+        model.actor, model.critic, distribution, features, TEMPERATURES, noise
     )
+    value = q + bonus
     r = batch.reward
     wanted = r[:-2] + r[1:-1] / 2 + r[2:] / 4 + value[3:] / 8
     noise = noise if memory else noise[:1]
