@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from planfleet.actors.history import History
 from planfleet.actors.one_task import OneTaskPolicy
+from planfleet.actors.team_policy import TeamPolicy
 from planfleet.common import memory
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Weights
@@ -45,6 +46,14 @@ class Moment(NamedTuple):
         return tree_map_only(torch.Tensor, repeat, self)
 
 
+def _policy_of(algorithm: Algorithm, spec: TaskSpec, compute: Compute) -> Policy:
+    if spec.team is not None:
+        return TeamPolicy(algorithm, spec, compute)
+    if spec.among is not None:
+        return OneTaskPolicy(algorithm, spec, compute)
+    return algorithm.make_policy(spec, compute)
+
+
 class Controller:
     """A policy together with its state, its noise and its normaliser.
 
@@ -55,11 +64,7 @@ class Controller:
         self._algorithm, self._spec, self._device = algorithm, spec, compute.device
         self._check_fits(envs)
         with torch.random.fork_rng([]):  # A plug-in's modules draw weights that are never used.
-            self.policy: Policy = (
-                OneTaskPolicy(algorithm, spec, compute)
-                if spec.among
-                else algorithm.make_policy(spec, compute)
-            )
+            self.policy = _policy_of(algorithm, spec, compute)
         inner = self.policy.joint_policy if isinstance(self.policy, OneTaskPolicy) else self.policy
         self.can_predict = isinstance(inner, Predicting)
         self._generator = torch.Generator(compute.device)

@@ -6,21 +6,24 @@ tasks has, and the task's number.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import accumulate, chain, zip_longest
 
 import numpy as np
 
-from planfleet.common.actions import ActionSpec
+from planfleet.common.actions import ActionPart, ActionSpec
 from planfleet.common.arrays import Arrays, ArraySpec
 from planfleet.common.errors import InputError
 from planfleet.common.messages import Chunk
 from planfleet.common.specs import TASK, ObsSpec, TaskSpec
 
 
-def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
-    """Refuses tasks that padding cannot reconcile."""
+def join(tasks: Mapping[str, TaskSpec], pads_choices: bool = False) -> TaskSpec:
+    """Refuses tasks that padding cannot reconcile. Choices that are padded are masked."""
     specs, (first, *_) = list(tasks.values()), tasks
     widest = max(tasks, key=lambda name: len(tasks[name].max_action_change))
     for name, spec in tasks.items():
+        if spec.team is not None:
+            raise InputError(f"task={name} has a team of agents, and so must be a run's only task.")
         if spec.batch_size is not None:
             raise InputError(
                 f"task={name} makes a batch of {spec.batch_size}, and among several tasks it must "
@@ -31,7 +34,7 @@ def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
                 f"env.max_action_change needs tasks whose actions have the same ranges, and those "
                 f"of {widest} and {name} differ."
             )
-        if spec.masked != specs[0].masked:
+        if spec.masked != specs[0].masked and not pads_choices:
             raise InputError(f"Of {first} and {name}, only one masks its actions. Both must.")
     parts = {
         part: _join_part(part, {name: s.obs[part] for name, s in tasks.items() if part in s.obs})
@@ -40,10 +43,12 @@ def join(tasks: Mapping[str, TaskSpec]) -> TaskSpec:
     }
     number = ObsSpec(kind="discrete", shape=(), dtype="int16", low=(0,), high=(len(tasks) - 1,))
     limits = [spec.episode_steps or 0 for spec in specs]
+    action = _join_actions({name: spec.action for name, spec in tasks.items()}, pads_choices)
     return specs[0].model_copy(
         update={
             "obs": parts | {TASK: number},
-            "action": _join_actions({name: spec.action for name, spec in tasks.items()}),
+            "action": action,
+            "masked": any(own.masked or own.action.branches != action.branches for own in specs),
             "episode_steps": max(limits) if all(limits) else None,
             "max_action_change": tasks[widest].max_action_change,
             "symmetry": None,
@@ -74,26 +79,42 @@ def _join_part(part: str, by_task: Mapping[str, ObsSpec]) -> ObsSpec:
     return ObsSpec(shape=shape, dtype=dtype.name, privileged=usual.privileged)
 
 
-def _join_actions(by_task: Mapping[str, ActionSpec]) -> ActionSpec:
+def _join_actions(by_task: Mapping[str, ActionSpec], pads_choices: bool) -> ActionSpec:
     """Actions that differ are stored in the algorithm's form, since their units differ too."""
     (first, usual), *_ = by_task.items()
     differing = {name: own for name, own in by_task.items() if own != usual}
     if not differing:
         return usual
     for name, own in differing.items():
-        if own.choices or usual.choices:
+        if (own.choices or usual.choices) and not pads_choices:
             raise InputError(
                 f"The actions of {first} and {name} differ, and have discrete parts. Tasks must "
                 "have the same actions, or continuous ones only."
             )
-    width = max(own.width for own in by_task.values())
-    return ActionSpec(shape=(width,), dtype="float32", low=(-1,) * width, high=(1,) * width)
+    width = max(own.continuous for own in by_task.values())
+    counts = [max(own) for own in zip_longest(*(a.branches for a in by_task.values()), fillvalue=1)]
+    low, high = (-1,) * width + (0,) * len(counts), (1,) * width + tuple(n - 1 for n in counts)
+    if not counts:
+        return ActionSpec(shape=(width,), dtype="float32", low=low, high=high)
+    parts = [
+        ActionPart(shape=(width,), dtype="float32", place=("continuous",)),
+        ActionPart(kind="discrete", shape=(len(counts),), dtype="int64", place=("choices",)),
+    ]
+    kept = tuple(part for part in parts if part.size)
+    return ActionSpec(shape=(len(low),), dtype="float64", low=low, high=high, parts=kept)
+
+
+def action_places(joint: ActionSpec, own: ActionSpec) -> list[int]:
+    """Where each of a task's values lies among the joint task's, in the algorithm's form."""
+    starts = accumulate(joint.branches, initial=joint.continuous)
+    choices = (range(start, start + n) for start, n in zip(starts, own.branches, strict=False))
+    return [*range(own.continuous), *chain(*choices)]
 
 
 def used_actions(spec: TaskSpec) -> np.ndarray | None:
-    """[tasks, width]: false where an action is padding. None if there is no such place."""
-    widths = np.array([own.action.width for own in spec.tasks.values()])
-    used = np.arange(spec.action.width) < widths[:, None]
+    """[tasks, continuous]: false where an action is padding. None if there is no such place."""
+    widths = np.array([own.action.continuous for own in spec.tasks.values()])
+    used = np.arange(spec.action.continuous) < widths[:, None]
     return None if used.all() else used
 
 
@@ -119,6 +140,7 @@ class Padding:
         self._joint, self._own = joint, joint.tasks[name]
         self._number = list(joint.tasks).index(name)
         self._same_actions = self._own.action == joint.action
+        self._places = action_places(joint.action, self._own.action)
 
     def pad_obs(self, obs: Arrays) -> Arrays:
         rows = len(next(iter(obs.values())))
@@ -127,8 +149,18 @@ class Padding:
         return {n: _pad(given.get(n, nothing), part) for n, part in self._joint.observed.items()}
 
     def trim_action(self, action: np.ndarray) -> np.ndarray:
-        own = self._own.action
-        return action if self._same_actions else own.to_env(action[:, : own.width])
+        if self._same_actions:
+            return action
+        return self._own.action.to_env(self._joint.action.from_env(action)[:, self._places])
+
+    def trim_obs(self, obs: Arrays, parts: Mapping[str, ArraySpec]) -> Arrays:
+        return {name: _trim(obs[name], part) for name, part in parts.items()}
+
+    def pad_mask(self, mask: np.ndarray | bool) -> np.ndarray:
+        """Of one step. True stands for a mask that allows all of its own."""
+        joint, legal = self._joint.action, np.zeros(self._joint.action.width, bool)
+        legal[self._places[self._own.action.continuous :]] = mask
+        return joint.allow_some_choice(legal[joint.continuous :])
 
     def pad(self, chunk: Chunk) -> Chunk:
         action = chunk.action
@@ -137,7 +169,7 @@ class Padding:
         return replace(chunk, obs=self.pad_obs(chunk.obs), action=action)
 
     def trim(self, chunk: Chunk) -> Chunk:
-        obs = {name: _trim(chunk.obs[name], part) for name, part in self._own.observed.items()}
+        obs = self.trim_obs(chunk.obs, self._own.observed)
         return replace(chunk, obs=obs, action=self.trim_action(chunk.action))
 
 

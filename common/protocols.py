@@ -263,6 +263,8 @@ class Algorithm(Settings):
     """Defaults of a run with a data set, by dotted key."""
     has_critic: ClassVar[bool] = False
     """It can keep privileged parts of the observation from its actions."""
+    team_credit: ClassVar[Literal["own", "shared"] | None] = None
+    """If it can train a team: whether an agent learns from its own reward, or from the team's."""
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         """Values for the fields marked `DERIVED`, and for `warmup_steps`, by dotted key.

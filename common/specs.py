@@ -20,6 +20,10 @@ TASK = "_task"
 """In a run of several tasks, this part of the observation is the task's number."""
 ACHIEVED_GOAL, DESIRED_GOAL = "achieved_goal", "desired_goal"
 """The parts of a goal-conditioned observation, as Gymnasium-Robotics names them."""
+ALIVE = "_alive"
+"""In a team's observation, [agents]: who acts next, or would have but for a time limit."""
+TERMINATED, REWARDS, GROUP_REWARD = "_terminated", "_rewards", "_group_reward"
+"""With it comes what the step before did: who terminated, and what each and the group earned."""
 EXTRINSIC = "extrinsic"
 """The stream of the environment's own reward."""
 JOINED = "task"
@@ -110,6 +114,15 @@ class StreamSpec(Spec):
     is_novelty: bool = False
 
 
+class TeamSpec(Spec):
+    """The agents of a task that has several."""
+
+    agents: dict[str, int]
+    """All that may take part, by name, each with the number of its kind among `member.tasks`."""
+    member: "TaskSpec"
+    """Any one of them. Where their spaces differ, it is the joint task of their kinds."""
+
+
 class TaskSpec(Spec):
     """A task's spaces, and all else that the roles must know of it."""
 
@@ -152,6 +165,18 @@ class TaskSpec(Spec):
     """The tasks that a joint task holds, in order. `multitask.py` makes one."""
     among: tuple["TaskSpec", str] | None = None
     """The joint task that its policy was trained on, and its own name there."""
+
+    team: TeamSpec | None = Field(default=None, exclude_if=operator.not_)
+    """With it, the observation's parts and the action hold all agents'. `teams.py` makes one."""
+    team_size: int = Field(default=0, exclude_if=operator.not_)
+    """The most agents in the team of which this is a member."""
+
+    @property
+    def one_agent(self) -> "TaskSpec":
+        """The task as the networks see it."""
+        if self.team is None:
+            return self
+        return self.team.member.model_copy(update={"streams": self.streams})
 
     @property
     def observed(self) -> dict[str, ArraySpec]:
@@ -218,7 +243,7 @@ class TaskSpec(Spec):
 
     def as_in(self, trained: "TaskSpec") -> "TaskSpec":
         """With a policy's own fixed statistics and streams, and its place among other tasks."""
-        kept = ("obs", "running_statistics", "streams", "among")
+        kept = ("obs", "running_statistics", "streams", "among", "team")
         return self.model_copy(update={field: getattr(trained, field) for field in kept})
 
     def masked_as(self, trained: "TaskSpec") -> "TaskSpec":

@@ -37,7 +37,7 @@ _OF_STREAMS = "reward_streams/"
 
 
 class Relabel(Protocol):
-    """Gives a bundle's windows other goals, with the rewards that go with those."""
+    """Turns a bundle into the one that is learned from: with other goals, or agent by agent."""
 
     def __call__(self, bundle: Bundle) -> Bundle: ...
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from planfleet.common import multitask
+from planfleet.common import multitask, teams
 from planfleet.common.arrays import Arrays
 from planfleet.common.messages import Chunk, ReplaySnapshot, Stream
 from planfleet.common.specs import TaskSpec
@@ -22,12 +22,14 @@ def _described(episode: Chunk, spec: TaskSpec) -> dict[str, Any]:
     if spec.tasks:
         name, own = multitask.separate(spec, episode)
         return {"task": name, **_described(own, spec.tasks[name])}
+    ending = {"terminated": episode.terminated, "truncated": episode.truncated}
+    if spec.team is not None:
+        return teams.by_agent(spec, episode) | ending
     return {
         "obs": spec.join_obs(episode.obs),
         "action": spec.action.unpack(episode.action),
         "reward": episode.reward,
-        "terminated": episode.terminated,
-        "truncated": episode.truncated,
+        **ending,
     }
 
 

@@ -101,7 +101,7 @@ PUBLIC = {
     "normalizes make_model",
     "Compute": "device",
     "ClippedAdam": "__init__ minimize state load_state",
-    **dict.fromkeys(["ArraySpec", "PlaNet", "SAC", "PPO"], ""),
+    **dict.fromkeys(["ArraySpec", "PlaNet", "SAC", "PPO", "POCA"], ""),
 }
 """The members that are promised, of those classes that have others too."""
 

@@ -6,12 +6,15 @@ import gymnasium as gym
 
 from planfleet.actors.envs.outcomes import read_reward
 from planfleet.actors.envs.suites.tasks import Task
+from planfleet.actors.envs.teams.adapter import Team
 from planfleet.actors.rendering.pictures import Viewer
 
 
 def build(task: Task) -> Any:
-    """A batched simulator is left as it is, as it is in training."""
+    """A batched simulator is left as it is, as it is in training. So is a team's environment."""
     env = task.build(index=0)
+    if isinstance(env, Team):
+        return env.parallel
     if not isinstance(env, gym.Env):
         return env
     env = _Decisions(env, task)

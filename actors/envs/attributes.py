@@ -10,10 +10,11 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from planfleet.actors import keywords
 from planfleet.actors.envs.suites.dm_adapter import DmEnv
 from planfleet.actors.envs.suites.tensor_adapter import TensorSimulator
+from planfleet.actors.envs.teams.adapter import Team
 from planfleet.common.errors import FAULTS, nearest
 from planfleet.common.reports import log
 
-_Adapter = DmEnv | TensorSimulator
+_Adapter = DmEnv | TensorSimulator | Team
 
 
 def set_on(env: Any, values: Mapping[str, Any]) -> None:

@@ -27,6 +27,8 @@ from planfleet.actors.envs.masks import find_mask, read_mask
 from planfleet.actors.envs.outcomes import find_success, read_flag, read_reward
 from planfleet.actors.envs.suites.tasks import Task
 from planfleet.actors.envs.suites.tensor_adapter import as_tensors
+from planfleet.actors.envs.teams.adapter import Team
+from planfleet.actors.envs.teams.inspection import inspect_team
 from planfleet.actors.rendering.pictures import Viewer, take_picture
 from planfleet.common import nests
 from planfleet.common.arrays import numbers
@@ -51,11 +53,13 @@ def inspect_task(task: Task) -> TaskSpec:
     if not isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise InputError(
             f"task={task.name} made a {type(env).__name__}, not a gymnasium.Env, a Gymnasium "
-            "VectorEnv or a dm_env.Environment."
+            "VectorEnv, a dm_env.Environment or one of PettingZoo's."
             + " For one of the old gym package, the shimmy package has wrappers."
             * any(kind.__module__.startswith("gym.") for kind in type(env).__mro__)
         )
     try:
+        if isinstance(env, Team):
+            return inspect_team(env, task.config, task.records_video)
         with wrappers.layers_of(env) as layers:
             wrappers.warn_of_statistics(layers, task.name)
             spec = _Trial(layers, task).run()

@@ -100,6 +100,7 @@ def check_same_spaces(trained: TaskSpec, found: TaskSpec, cause: str) -> None:
         }
 
     for part, before, now in [
+        ("agents", *([*spec.team.agents] if spec.team else "one" for spec in (trained, found))),
         ("observations", seen(trained), seen(found)),
         ("actions", trained.action, found.action),
         ("actions", *(["not masked", "masked"][spec.masked] for spec in (trained, found))),

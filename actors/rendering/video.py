@@ -36,7 +36,9 @@ class VideoRecorder:
         """The first environment's picture, or else its images side by side."""
         if self._steps % self._stride == 0:
             images = self._rendered(render) or [
-                _as_rgb(part, obs[name][0]) for name, part in self._spec.images.items()
+                _as_rgb(part, image)
+                for name, part in self._spec.images.items()
+                for image in (obs[name][0] if self._spec.team else obs[name][:1])
             ]
             frame = _side_by_side(images)
             frame.thumbnail((SIZE * len(images), SIZE))

@@ -37,6 +37,7 @@ class ActorCriticConfig(Algorithm):
     data_keys = ("cloning_weight", "cloning_span")
     image_keys = ("image_width",)
     has_critic = True
+    team_credit: ClassVar[Literal["own", "shared"]] = "own"
 
     actor_widths: Widths = Field(default=[64, 64])
     """Widths of the actor's hidden layers."""

@@ -139,6 +139,16 @@ class Transformer(nn.Module):
 Memory = LSTM | GRU | Transformer
 
 
+def while_alive(memory: Memory, x: Tensor, state: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
+    """For agents that come and go, in a batch of any shape. One that is absent forgets all."""
+    outputs, rows = [], state.flatten(0, -2)
+    for step, is_alive in zip(x.flatten(1, -2), alive.flatten(1), strict=True):
+        output, rows = memory(step[None], rows)
+        outputs.append(output)
+        rows = rows * is_alive[:, None]
+    return torch.cat(outputs).view_as(x), rows.view_as(state)
+
+
 def make_memory(config: ActorCriticConfig) -> Memory:
     if config.memory == "transformer":
         return Transformer(config.memory_width, config.attention_steps, config.attention_blocks)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from planfleet.algorithms import streams
 from planfleet.algorithms.acceleration import precision
 from planfleet.algorithms.actor_critic.config import ActorCriticConfig
-from planfleet.algorithms.actor_critic.memory import Memory, make_memory
+from planfleet.algorithms.actor_critic.memory import Memory, make_memory, while_alive
 from planfleet.algorithms.networks.bins import AdaptiveBins
 from planfleet.algorithms.networks.branches import Branches
 from planfleet.algorithms.networks.dense import Dense, Layers
@@ -41,8 +42,10 @@ class Trunk(nn.Module):
             self.projection = Dense(self.width, config.memory_width)
             self.width += config.memory_width
 
-    def forward(self, obs: Tensors, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """The features, and the state after the last step."""
+    def forward(
+        self, obs: Tensors, state: Tensor | None, alive: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The features, and the state after the last step. `alive` is for the agents of teams."""
         pairs = zip(self._names, self.images, strict=True)
         pieces = [nn.functional.leaky_relu(net(obs[name])) for name, net in pairs]
         if self._vectors.width:
@@ -50,7 +53,11 @@ class Trunk(nn.Module):
         features = torch.cat(pieces, -1) if len(pieces) > 1 else pieces[0]
         if self.memory is None:
             return features, None
-        recalled, state = self.memory(self.projection(features), state)
+        assert state is not None
+        if alive is None:
+            recalled, state = self.memory(self.projection(features), state)
+        else:
+            recalled, state = while_alive(self.memory, self.projection(features), state, alive)
         return torch.cat([features, recalled], -1), state
 
 
@@ -75,9 +82,9 @@ class Actor(nn.Module):
         self.register_buffer("_used", table, persistent=False)
 
     def forward(
-        self, obs: Tensors, legal: Tensor | None, state: Tensor | None
+        self, obs: Tensors, legal: Tensor | None, state: Tensor | None, alive: Tensor | None = None
     ) -> tuple[ActionDistribution, Tensor | None]:
-        features, state = self.trunk(obs, state)
+        features, state = self.trunk(obs, state, alive)
         outputs, gaussian, log_probs = self.head(features), None, None
         if self.branches is not None:
             logits = outputs[..., -self.branches.choices :] if self._continuous else outputs
@@ -147,9 +154,12 @@ class Critic(Value):
 class Networks(nn.Module):
     """The actor and the critic, whose weights are published together."""
 
+    critic_type: Any = Critic
+
     def __init__(self, config: ActorCriticConfig, spec: TaskSpec) -> None:
         super().__init__()
-        self.actor, self.critic = Actor(config, spec), Critic(config, spec)
+        self.actor = Actor(config, spec)
+        self.critic: Critic = self.critic_type(config, spec)
 
     @torch.no_grad()
     def initialize(self, generator: torch.Generator, orthogonal: bool) -> None:

@@ -21,11 +21,17 @@ class ActorCriticPolicy:
     privileged parts, and no action depends on them.
     """
 
-    def __init__(self, config: ActorCriticConfig, spec: TaskSpec, compute: Compute) -> None:
+    def __init__(
+        self,
+        config: ActorCriticConfig,
+        spec: TaskSpec,
+        compute: Compute,
+        networks: type[Networks] = Networks,
+    ) -> None:
         self._config, self._action, self._compute = config, spec.action, compute
         self._stored = list(config.data_needs(spec).extras)
         with torch.device(compute.device):
-            self.model = Networks(config, spec).requires_grad_(False)
+            self.model = networks(config, spec).requires_grad_(False)
         self.model.approximate(compute.precision)
         self._act = captured_policy(self._decide, compute)
 

@@ -18,6 +18,7 @@ class ActorCriticUpdater(SavedUpdater):
     """The base of SAC's and PPO's `Updater`: networks, optimisers and behavioural cloning."""
 
     orthogonal_init = False
+    networks = Networks
     model: Networks
 
     def __init__(
@@ -26,7 +27,7 @@ class ActorCriticUpdater(SavedUpdater):
         super().__init__(compute, seed)
         self._shared = config
         with torch.device(compute.device):
-            self.model = Networks(config, spec)
+            self.model = self.networks(config, spec)
         self.model.initialize(self._generator, self.orthogonal_init)
         self._cloning_adam = self._adam(self.model.actor)
         self._saved = [("model", self.model), ("cloning_adam", self._cloning_adam)]

@@ -2,25 +2,33 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Protocol
 
 from torch import Tensor
 
 from planfleet.algorithms.acceleration.trees import leaves, mapped
-from planfleet.algorithms.actor_critic.networks import Actor, Critic
+from planfleet.algorithms.actor_critic.networks import Actor, Trunk
 from planfleet.algorithms.networks.distributions import ActionDistribution
 from planfleet.common import peers
 from planfleet.common.protocols import FIRST, Batch
+from planfleet.common.specs import ALIVE
+
+
+class HasTrunk(Protocol):
+    """Any kind of critic."""
+
+    trunk: Trunk
 
 
 def action_distributions(actor: Actor, batch: Batch, rows: slice) -> ActionDistribution:
     """At these observations. With a memory they must begin with the window's first."""
     legal = None if batch.legal is None else batch.legal[rows]
-    return actor(_seen(batch, rows), legal, _memory(batch, "actor"))[0]
+    return actor(_seen(batch, rows), legal, _memory(batch, "actor"), _alive(batch, rows))[0]
 
 
-def features(critic: Critic, batch: Batch, rows: slice) -> Tensor:
+def features(critic: HasTrunk, batch: Batch, rows: slice) -> Tensor:
     """The critic's features at these observations."""
-    return critic.trunk(_seen(batch, rows), _memory(batch, "critic"))[0]
+    return critic.trunk(_seen(batch, rows), _memory(batch, "critic"), _alive(batch, rows))[0]
 
 
 def _seen(batch: Batch, rows: slice) -> dict[str, Tensor]:
@@ -29,6 +37,10 @@ def _seen(batch: Batch, rows: slice) -> dict[str, Tensor]:
 
 def _memory(batch: Batch, role: str) -> Tensor | None:
     return batch.extras[role][0] if role in batch.extras else None
+
+
+def _alive(batch: Batch, rows: slice) -> Tensor | None:
+    return batch.extras[ALIVE][rows] if ALIVE in batch.extras else None
 
 
 def after_burn_in(batch: Batch, steps: int, burn_in: int) -> Tensor:

@@ -11,6 +11,7 @@ from planfleet.common.arrays import ArraySpec
 from planfleet.common.protocols import DataNeeds, Rollouts
 from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
+from planfleet.common.teams import for_team
 
 _USUAL_ROLLOUT, _USUAL_MINIBATCHES = 2048, 32
 _LEAST_STEPS_PER_ENV = 16
@@ -85,27 +86,30 @@ class PPOConfig(ActorCriticConfig):
         return math.log(self.initial_std)
 
     def many_envs_defaults(self, envs: int, per_actor: int, gpu: bool) -> dict[str, Any]:
-        return {"ppo.batch_size": max(self.batch_size, envs * _LEAST_STEPS_PER_ENV // 8)}
+        return {f"{self.name}.batch_size": max(self.batch_size, envs * _LEAST_STEPS_PER_ENV // 8)}
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
         steps = max(_USUAL_ROLLOUT, _LEAST_STEPS_PER_ENV * envs)
-        return {"ppo.rollout_steps": steps, "ppo.batch_size": steps // _USUAL_MINIBATCHES}
+        return {
+            f"{self.name}.rollout_steps": steps,
+            f"{self.name}.batch_size": steps // _USUAL_MINIBATCHES,
+        }
 
     def unused_keys(self) -> dict[str, str]:
-        reason = "algorithm=ppo, which makes one update of each ppo.rollout_steps"
+        reason = f"algorithm={self.name}, which makes one update of each {self.name}.rollout_steps"
         keys = ["warmup_steps", "updates_per_step", "replay.recency"]
         unused = super().unused_keys() | dict.fromkeys(keys, reason)
         if self.target_kl:
-            unused["ppo.lr_end"] = "ppo.target_kl"
+            unused[f"{self.name}.lr_end"] = f"{self.name}.target_kl"
         return unused
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
         """Each step keeps the distribution of its action, and that action before clipping."""
-        action, memories = spec.action, self.stored_memories()
+        action, memories = spec.one_agent.action, self.stored_memories()
         widths = dict.fromkeys(["sample", "mean", "log_std"], action.continuous)
         widths["log_p"] = action.choices
         own = {name: ArraySpec(shape=(n,), dtype="float32") for name, n in widths.items() if n}
-        return DataNeeds(
+        needs = DataNeeds(
             window_steps=self.trained_steps,
             batch_size=max(self.batch_size // self.trained_steps, 1),
             extras=own | memories,
@@ -113,3 +117,4 @@ class PPOConfig(ActorCriticConfig):
             burn_in_steps=self.burn_in_steps,
             rollouts=Rollouts(self.rollout_steps, self.max_policy_lag),
         )
+        return for_team(needs, spec)

@@ -1,5 +1,6 @@
 """Advantages, and PPO's loss. Equations are those of Schulman et al. (2017)."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -43,21 +44,45 @@ def with_advantages(
     rollout: Batch, critic: Critic, values: Tensor, config: PPOConfig, used: Tensor | None
 ) -> Batch:
     """With the extras that stay the same in all epochs. `values` are those of `state_values`."""
-    extras, weights = rollout.extras, windows.mean_weights(rollout.mask)
-    each = [
+    each = stream_advantages(rollout, critic.values, values, config)
+    rollout = with_advantage(rollout, streams.mean(each), used)
+    fixed = {"return": torch.stack(each, -1) + values[:-1], "value": values[:-1]}
+    return rollout._replace(extras=rollout.extras | fixed)
+
+
+def stream_advantages(
+    rollout: Batch, heads: Sequence[Any], values: Tensor, config: PPOConfig
+) -> list[Tensor]:
+    """Each of `heads` has its stream and its discount."""
+    return [
         advantages(streams.of_stream(rollout, own.stream), value, own.discount, config.gae_lambda)
-        for own, value in zip(critic.values, values.unbind(-1), strict=True)
+        for own, value in zip(heads, values.unbind(-1), strict=True)
     ]
-    advantage = streams.mean(each)
+
+
+def with_advantage(rollout: Batch, advantage: Tensor, used: Tensor | None) -> Batch:
+    """With the extras that the actor's loss needs."""
+    extras, weights = rollout.extras, windows.mean_weights(rollout.mask)
     centred = advantage - (weights * advantage).sum()
     gaussian = Gaussian(extras["mean"], extras["log_std"], used) if "mean" in extras else None
     fixed = {
         "advantage": centred / ((weights * centred.square()).sum().sqrt() + 1e-8),
-        "return": torch.stack(each, -1) + values[:-1],
-        "value": values[:-1],
         "log_prob": _log_prob(ActionDistribution(gaussian, extras.get("log_p")), rollout),
     }
     return rollout._replace(extras=extras | fixed)
+
+
+def squared_error(value: Tensor, old: Tensor, target: Tensor, clip: Any | None) -> Tensor:
+    """As a mean over the streams. With `clip`, it gains nothing by moving further from `old`."""
+    error = (value - target).square()
+    if clip is not None:
+        error = torch.maximum(error, (old + (value - old).clamp(-clip, clip) - target).square())
+    return error.mean(-1)
+
+
+def _critic_errors(model: Networks, batch: Batch, clip: Any | None) -> Tensor:
+    value = state_values(model.critic, batch, slice(-1))
+    return squared_error(value, batch.extras["value"], batch.extras["return"], clip)
 
 
 def _log_prob(distribution: ActionDistribution, batch: Batch) -> Tensor:
@@ -70,7 +95,12 @@ def _log_prob(distribution: ActionDistribution, batch: Batch) -> Tensor:
 
 
 def ppo_loss(
-    model: Networks, batch: Batch, clip: Any, entropy_weight: float | Tensor, config: PPOConfig
+    model: Networks,
+    batch: Batch,
+    clip: Any,
+    entropy_weight: float | Tensor,
+    config: PPOConfig,
+    critic_errors: Callable[[Any, Batch, Any], Tensor] = _critic_errors,
 ) -> tuple[Tensor, Tensor]:
     """Eq. 9, with the clipped surrogate of Eq. 7. Also returns the means that `TERMS` names.
 
@@ -82,13 +112,7 @@ def ppo_loss(
     clipped = ratio.clamp(1 - clip, 1 + clip)
     surrogate = torch.minimum(ratio * old["advantage"], clipped * old["advantage"])
 
-    value = state_values(model.critic, batch, rows)
-    error = (value - old["return"]).square()
-    if config.clip_value:
-        near = old["value"] + (value - old["value"]).clamp(-clip, clip)
-        error = torch.maximum(error, (near - old["return"]).square())
-    error = error.mean(-1)
-
+    error = critic_errors(model, batch, clip if config.clip_value else None)
     entropy = _entropy(distribution)
     each = config.value_weight * error - surrogate
     if config.entropy_weight or config.entropy_weight_end:
@@ -97,7 +121,7 @@ def ppo_loss(
     with torch.no_grad():
         kl = _kl_divergence(distribution, old)
         terms = torch.stack([-surrogate, error, entropy, kl, clipped != ratio])
-    return (weights * each).sum(), (weights * terms).sum((1, 2))
+    return (weights * each).sum(), (weights * terms).flatten(1).sum(1)
 
 
 def _kl_divergence(distribution: ActionDistribution, old: Tensors) -> Tensor:

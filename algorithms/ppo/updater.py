@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,6 +32,7 @@ class PPOUpdater(ActorCriticUpdater):
     def __init__(self, config: PPOConfig, spec: TaskSpec, compute: Compute, seed: int) -> None:
         super().__init__(config, spec, compute, seed)
         self._config, self._windows = config, config.data_needs(spec).batch_size
+        self._team_size = spec.team_size or 1
         self._model_adam = self._adam(self.model, eps=1e-5)
         self.adapted = torch.ones((), device=compute.device)
         """With `target_kl`, the learning rate as a share of `lr`."""
@@ -67,19 +69,26 @@ class PPOUpdater(ActorCriticUpdater):
     @torch.no_grad()
     def _add_advantages(self, rollout: Batch) -> Batch:
         """Values are those of the critic as it is now, also where a time limit bootstraps."""
-        critic, (steps, count) = self.model.critic, rollout.mask.shape
-        numbers = torch.arange(count, device=rollout.mask.device)
-        size = _STEPS_AT_A_TIME // steps + 1
-        parts = (windows.select(rollout, own) for own in numbers.split(size))
-        values = [state_values(critic, part, slice(None)) for part in parts]
-        used = self.model.actor.used_actions(rollout.obs)
-        used = None if used is None else used[:-1]
+        critic = self.model.critic
+        values = [state_values(critic, part, slice(None)) for part in self._in_parts(rollout)]
+        used = self._used_actions(rollout)
         return with_advantages(rollout, critic, torch.cat(values, 1), self._config, used)
 
+    def _loss(self, minibatch: Batch, clip: Any, bonus: Any) -> tuple[Tensor, Tensor]:
+        return ppo_loss(self.model, minibatch, clip, bonus, self._config)
+
+    def _in_parts(self, rollout: Batch) -> Iterator[Batch]:
+        numbers = torch.arange(rollout.mask.shape[1], device=rollout.mask.device)
+        size = _STEPS_AT_A_TIME // rollout.mask[:, 0].numel() + 1
+        return (windows.select(rollout, own) for own in numbers.split(size))
+
+    def _used_actions(self, rollout: Batch) -> Tensor | None:
+        used = self.model.actor.used_actions(rollout.obs)
+        return None if used is None else used[:-1]
+
     def _mean_values(self, rollout: Batch) -> Tensors:
-        means = (windows.mean_weights(rollout.mask)[..., None] * rollout.extras["value"]).sum(
-            (0, 1)
-        )
+        weights = windows.mean_weights(rollout.mask)[..., None]
+        means = (weights * rollout.extras["value"]).flatten(0, -2).sum(0)
         tags = (streams.value_tag(value.stream) for value in self.model.critic.values)
         return dict(zip(tags, means, strict=True))
 
@@ -87,7 +96,7 @@ class PPOUpdater(ActorCriticUpdater):
         self, minibatch: Batch, rate: float | Tensor, clip: float | Tensor, bonus: float | Tensor
     ) -> Tensors:
         """`bonus` is the entropy's weight."""
-        loss, means = ppo_loss(self.model, minibatch, clip, bonus, self._config)
+        loss, means = self._loss(minibatch, clip, bonus)
         terms = dict(zip(TERMS, means, strict=True))
         if self._config.target_kl:
             self._adapt(peers.mean(terms["learner/kl"]), self._config.target_kl)
@@ -107,11 +116,15 @@ class PPOUpdater(ActorCriticUpdater):
         self.adapted.mul_(factor).clamp_(least, most)
 
     def _minibatches(self, batch: Batch) -> Iterator[Batch]:
-        """Whole windows, shuffled. To keep one shape, a few are left out or repeated."""
-        count, size, device = batch.mask.shape[1], self._windows, batch.mask.device
+        """Whole windows, shuffled. To keep one shape, a few are left out or repeated.
+
+        `batch_size` counts a team's steps, whether its agents are windows or a further dimension.
+        """
+        count, device = batch.mask.shape[1], batch.mask.device
+        size = self._windows * (self._team_size if batch.mask.dim() == 2 else 1)
         order = torch.randperm(count, generator=self._generator, device=device)
         places = torch.arange(max(round(count / size), 1) * size, device=device) % count
-        together = size * (_STEPS_AT_A_TIME // (size * len(batch.mask)) + 1)
+        together = size * (_STEPS_AT_A_TIME // (size * batch.mask[:, 0].numel()) + 1)
         for numbers in order[places].split(together):
             yield from map(peers.share, windows.split(windows.select(batch, numbers), size))
 

@@ -10,6 +10,7 @@ from planfleet.algorithms.setting_rules import larger_batch
 from planfleet.common.protocols import DataNeeds
 from planfleet.common.settings import DERIVED, Widths
 from planfleet.common.specs import TaskSpec
+from planfleet.common.teams import for_team
 
 # What planfleet changes in the method. docs/concepts/sac.md gives the reason for each.
 _IMPROVED = {
@@ -111,10 +112,11 @@ class SACConfig(ActorCriticConfig):
 
     def data_needs(self, spec: TaskSpec) -> DataNeeds:
         memories = self.stored_memories()
-        return DataNeeds(
+        needs = DataNeeds(
             window_steps=self.burn_in_steps + self.trained_steps + self.return_steps - 1,
             batch_size=max(self.batch_size // self.trained_steps, 1),
             extras=memories,
             first_step_extras=list(memories),
             burn_in_steps=self.burn_in_steps,
         )
+        return for_team(needs, spec)

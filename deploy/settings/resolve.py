@@ -19,7 +19,12 @@ from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
 from planfleet.deploy.settings import limits, plug_ins, urls
 from planfleet.deploy.settings.schema import RunConfig, all_fields, run_config_type
-from planfleet.deploy.settings.sources import Setting, objects_of, with_algorithm
+from planfleet.deploy.settings.sources import (
+    Setting,
+    objects_of,
+    with_algorithm,
+    with_default_algorithm,
+)
 from planfleet.replay.config import default_capacity
 
 _RENDERED_FRAMES = 3
@@ -38,7 +43,8 @@ def resolve(
 
     `spec` fills in derived defaults, with `data_rows`, the places that data sets take in replay.
     """
-    algorithm, settings = with_algorithm(settings)
+    is_team = spec is not None and spec.team is not None
+    algorithm, settings = with_algorithm(with_default_algorithm(settings, is_team))
     name = group_of(algorithm)
     given = _without_other_algorithms(_merge(settings, algorithm), name)
 
@@ -67,6 +73,12 @@ def resolve(
         defaults["data.demo_share"] = _GAIL_SHARE
         defaults |= {} if config.clones else {"data.first_updates": 0}  # No reward is known yet.
         config = _validate(config_type, defaults, given)
+    if is_team and algorithm.team_credit is None:
+        able = " or ".join(name for name, kind in ALGORITHMS.items() if kind.team_credit)
+        raise InputError(
+            f"task={config.task} has a team of agents, which algorithm={config.algorithm} cannot "
+            f"train. Use {able}."
+        )
     if spec is not None:
         defaults["actors.envs"] = _envs_per_actor(config, spec, given.get("actors.envs"))
         config = _validate(config_type, defaults, given)
@@ -79,7 +91,7 @@ def resolve(
         config = _validate(config_type, derived | defaults, given)
         derived |= _derived(config, spec, data_rows, "updates" in given)
         config = _validate(config_type, derived | defaults, given)
-        config.method.check_task(spec.among[0] if spec.among else spec)
+        config.method.check_task(spec.among[0] if spec.among else spec.one_agent)
     _check_effects(config, given, spec)
     config._objects = objects_of(settings)
     return config

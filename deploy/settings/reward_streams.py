@@ -39,7 +39,7 @@ def with_streams(spec: TaskSpec, config: RunConfig) -> TaskSpec:
         for name, own in find(config).items()
     ]
     for stream in config.rewards.built_in.values():
-        stream.seen(spec)
+        stream.seen(spec.one_agent)
     return spec.model_copy(update={"streams": () if found == [StreamSpec()] else tuple(found)})
 
 

@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 
 from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
 from planfleet.actors.envs.suites import task_lists
-from planfleet.algorithms.ppo.algorithm import PPO
+from planfleet.algorithms.ppo.config import PPOConfig
 from planfleet.algorithms.registry import ALGORITHMS
 from planfleet.algorithms.rewards.config import RewardsConfig
 from planfleet.common.errors import InputError
@@ -92,7 +92,9 @@ class RunConfig(Settings):
     task: str | list[str] = ""
     """A dm_control task such as `walker-walk`, a Gymnasium id, `module:factory`, or a list."""
     algorithm: str = "tdmpc2"
-    """The algorithm, whose own settings go under its name, or `module:Class` for your own."""
+    """The algorithm, whose own settings go under its name, or `module:Class` for your own.
+    For a team of agents the default is `poca`.
+    """
     preset: Annotated[str, DERIVED] = ""
     """A named set of defaults. `auto`: `small`, or with a GPU `large` or else `published`."""
     steps: PositiveInt = 500_000
@@ -285,7 +287,9 @@ class RunConfig(Settings):
     @property
     def _only_clones(self) -> bool:
         """Whether nothing but cloning would read a data set."""
-        return isinstance(self.method, PPO) and not (self.rewards.gail.strength or self.rewards.own)
+        return isinstance(self.method, PPOConfig) and not (
+            self.rewards.gail.strength or self.rewards.own
+        )
 
     @property
     def _multitask_keys(self) -> list[str]:

@@ -73,6 +73,14 @@ def from_mapping(values: Mapping[str, Any], origin: str = "") -> list[Setting]:
     return [found for key in values for found in _flatten(key, values[key], origin, fields)]
 
 
+def with_default_algorithm(settings: Sequence[Setting], is_team: bool) -> Sequence[Setting]:
+    """POCA is a team's. Before the task is known, it is also that of whoever types its keys."""
+    if any(own.key == "algorithm" for own in settings):
+        return settings
+    is_meant = is_team or any(own.key.startswith("poca.") and not own.origin for own in settings)
+    return [Setting("algorithm", "poca", TYPED_AGAIN), *settings] if is_meant else settings
+
+
 def with_algorithm(settings: Sequence[Setting]) -> tuple[type[Algorithm], list[Setting]]:
     """The algorithm that they name, and the settings with all its keys read.
 

@@ -6,6 +6,7 @@ It loads torch, which the driver of any other run never does.
 import contextlib
 import traceback
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from planfleet.common.seeds import seed_generators
 from planfleet.common.specs import MASK, TaskSpec
 from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.schema import RunConfig
+from planfleet.learner.agents import ByAgent
 from planfleet.learner.batches import batches
 from planfleet.learner.learner import Learner
 
@@ -48,7 +50,7 @@ def try_out(config: RunConfig, spec: TaskSpec) -> None:
     """Raises `InputError`. It runs on the CPU, uncaptured."""
     for name, stream in reward_streams.find(config).items():
         if name in config.rewards.own:
-            _try_stream(spec, name, stream)
+            _try_stream(spec.one_agent, name, stream)
     if is_code(config.algorithm):
         _try_algorithm(config, spec.model_copy(update={"streams": ()}))
 
@@ -69,7 +71,9 @@ def _try_stream(spec: TaskSpec, name: str, stream: RewardStream) -> None:
 def _try_algorithm(config: RunConfig, spec: TaskSpec) -> None:
     subject, method, rng = f"algorithm={config.algorithm}", config.method, np.random.default_rng(0)
     with _doing(subject, "make_updater"):
-        learner = Learner(method, spec, 0, Compute())
+        shares = method.team_credit == "shared"
+        relabel = partial(ByAgent, spec, shares) if spec.team else None
+        learner = Learner(method, spec.one_agent, 0, Compute(), relabel=relabel)
         _check_methods(learner.updater, Updater)
         first = learner.weights()
     with _doing(subject, "an update"):
@@ -80,7 +84,7 @@ def _try_algorithm(config: RunConfig, spec: TaskSpec) -> None:
             log.warning("On made-up data, algorithm=%s raised %s.", config.algorithm, brief(error))
         learner.report()
     with _doing(subject, "saving and restoring its state"), contextlib.suppress(RunError):
-        Learner(method, spec, 0, Compute()).restore(1, learner.state())
+        Learner(method, spec.one_agent, 0, Compute()).restore(1, learner.state())
     obs = _observations(spec, (_ENVS,), rng)
     one, other = (_act(subject, method, spec, first, obs, seed) for seed in (1, 2))
     if not np.allclose(one, other, atol=1e-5, equal_nan=True):
@@ -97,7 +101,7 @@ def _act(
     """`seed` is for what making the policy draws."""
     with _doing(subject, "make_policy"):
         seed_generators(seed)
-        _check_methods(method.make_policy(spec, Compute()), Policy)
+        _check_methods(method.make_policy(spec.one_agent, Compute()), Policy)
         controller = Controller(method, spec, _ENVS, Compute())
     with _doing(subject, "loading the updater's weights into the policy"):
         controller.load(weights)

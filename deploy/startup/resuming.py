@@ -113,7 +113,7 @@ def repair_policy_file(folder: Path, summary: dict[str, Any], config: RunConfig)
     elif checkpoint := latest_checkpoint(folder, salvage=True):
         from planfleet.learner.learner import Learner
 
-        learner = Learner(config.method, checkpoint.manifest.spec, config.seed, Compute())
+        learner = Learner(config.method, checkpoint.manifest.spec.one_agent, config.seed, Compute())
         learner.restore(checkpoint.manifest.updates, checkpoint.learner_state() or learner.state())
         content = checkpoint.manifest.spec, learner.weights(), None
     else:

@@ -24,6 +24,7 @@ from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.startup.datasets.loader import DataSetLoader
 from planfleet.deploy.store.checkpoint import Checkpoint
+from planfleet.learner.agents import ByAgent
 from planfleet.replay.config import DataSetShare
 from planfleet.replay.pacing import Schedule
 from planfleet.replay.server import ReplayServer
@@ -116,17 +117,20 @@ class RunPlan:
 
     def learner(self) -> Callable[[Compute], Learner]:
         config, replay, transform = self.config, self.config.replay, None
+        spec = self.spec.one_agent
         if replay.symmetry or replay.augment:
-            transform = partial(_CHAIN, self.spec, replay.symmetry, replay.augment)
+            transform = partial(_CHAIN, spec, replay.symmetry, replay.augment)
         seed = derive_seed(config.seed, Use.LEARNER)
-        relabel = partial(_HINDSIGHT, self.task, self.spec) if replay.hindsight else None
+        relabel: Any = partial(_HINDSIGHT, self.task, spec) if replay.hindsight else None
+        if self.spec.team is not None:
+            relabel = partial(ByAgent, self.spec, config.method.team_credit == "shared")
         options: dict[str, Any] = {"start": self.start, "transform": transform, "relabel": relabel}
         if self.spec.streams:
             streams, needs = reward_streams.find(config), config.method.data_needs(self.spec)
             of_streams = derive_seed(config.seed, Use.REWARDS)
-            options["labeller"] = partial(_LABELLER, streams, self.spec, needs.rollouts, of_streams)
-        is_own = is_code(self.task.name) and not is_simulator(self.task.name)
-        return partial(_LEARNER, config.method, self.spec, seed, is_own_task=is_own, **options)
+            options["labeller"] = partial(_LABELLER, streams, spec, needs.rollouts, of_streams)
+        is_own = is_code(self.task.name) and not is_simulator(self.task.name) and not self.spec.team
+        return partial(_LEARNER, config.method, spec, seed, is_own_task=is_own, **options)
 
     def actor(self, number: int, incarnation: int) -> Callable[[Compute], Actor]:
         """The environment that was inspected has index 0, and the evaluator's come next."""

@@ -12,6 +12,7 @@ from planfleet.actors import sequences
 from planfleet.actors.controller import Controller, Moment
 from planfleet.actors.envs import as_trained, process_state
 from planfleet.actors.envs.masks import find_mask, read_mask, read_moment
+from planfleet.actors.envs.teams.roster import Roster, Unreadable
 from planfleet.common import nests
 from planfleet.common.arrays import Arrays
 from planfleet.common.errors import InputError
@@ -58,6 +59,9 @@ class Agent:
         A batch has one more dimension in front of each part, as in Gymnasium's vector environments.
         `action_mask` is for a task that gives its masks in `info`, or from `action_masks()`.
         Apply each action for `env.action_repeat` frames, as in training.
+
+        For a team, `obs` is PettingZoo's dictionary of the agents that are to act, and so is the
+        result. `action_mask` is then its `infos`, or a dictionary of masks.
 
         The first call captures the policy, which takes seconds. Make it before a robot moves.
         """
@@ -180,6 +184,26 @@ class Agent:
         return self._is_first
 
 
+class TeamAgent(Agent):
+    """The `Agent` of a team. It acts in one environment, and keeps each agent's memory."""
+
+    def __init__(self, controller: Controller, spec: TaskSpec, settings: list[Setting]) -> None:
+        super().__init__(controller, spec, settings)
+        self._roster = Roster(spec)
+
+    def act(self, obs: Any, action_mask: Any = None) -> Any:
+        with self._latency.timing():
+            try:
+                arrays = self._roster.read(obs, action_mask or {})
+            except Unreadable as error:
+                raise InputError(f"Cannot act: {error}.") from None
+            batch, is_first = {name: own[None] for name, own in arrays.items()}, self._starting(1)
+            with torch.autocast("cpu", enabled=False):
+                stored, _ = self._controller.act(batch, is_first, explore=False)
+            self._is_first, actions = np.zeros(1, bool), self._spec.action.unpack(stored[0])
+            return {agent: self._roster.action(actions, agent) for agent in obs}
+
+
 def _rows_of(mask: Any) -> set[int]:
     if isinstance(mask, Mapping | tuple):
         return set().union(*map(_rows_of, mask.values() if isinstance(mask, Mapping) else mask))
@@ -212,4 +236,6 @@ def load(
     stored, config = trained.for_acting(user_path(path), from_mapping(settings), "load", policy)
     controller = trained.controller(stored, config, Compute.at_once(device))
     controller.seed(int(seed))
-    return Agent(controller, stored.spec.unprivileged(), stored.settings)
+    return (TeamAgent if stored.spec.team else Agent)(
+        controller, stored.spec.unprivileged(), stored.settings
+    )

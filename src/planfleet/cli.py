@@ -223,12 +223,16 @@ def export(
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx", show_default=False)],
     words: Overrides = None,
 ) -> None:
-    """Write a policy, planner and all, as one ONNX file. tdmpc2.plan=false gives the bare one."""
+    """Write a policy, planner and all, as one ONNX file. tdmpc2.plan=false gives the bare one.
+
+    Of a team it writes the actor of one agent. Where their spaces differ, agent=NAME says whose.
+    """
     from planfleet.commands.export.command import export
 
     which, words = _own_word("policy", words)
+    agent, words = _own_word("agent", words)
     with _policy_at(path) as place:
-        print(export(place, out, _settings(words), which))
+        print(export(place, out, _settings(words), which, agent))
 
 
 @data_sets.command("export")

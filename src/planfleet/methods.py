@@ -1,8 +1,9 @@
-"""What an algorithm or a reward stream of one's own is made of, and the four to start from."""
+"""What an algorithm or a reward stream of one's own is made of, and those to start from."""
 
 from planfleet.algorithms.acceleration.capture import captured_policy, captured_update
 from planfleet.algorithms.optimizing import ClippedAdam
 from planfleet.algorithms.planet.algorithm import PlaNet
+from planfleet.algorithms.poca.algorithm import POCA
 from planfleet.algorithms.ppo.algorithm import PPO
 from planfleet.algorithms.rewards.config import RewardStream
 from planfleet.algorithms.rewards.model import RewardModel, Steps
@@ -25,6 +26,7 @@ from planfleet.common.protocols import (
 from planfleet.common.specs import TaskSpec
 
 __all__ = [
+    "POCA",
     "PPO",
     "SAC",
     "TDMPC2",

@@ -18,6 +18,7 @@ from planfleet.actors.envs import faults, process_state
 from planfleet.actors.envs.suites import control_suite, manipulation, simulators, task_lists
 from planfleet.actors.envs.suites.dm_adapter import DmEnv, is_dm_env
 from planfleet.actors.envs.suites.tensor_adapter import TensorSimulator, is_tensor_simulator
+from planfleet.actors.envs.teams.adapter import Team, as_parallel, is_team
 from planfleet.actors.rendering import back_ends, video
 from planfleet.actors.rendering.camera import camera_number, simplify
 from planfleet.common import references
@@ -95,7 +96,9 @@ class Task:
         env = self._bare(source, index, count)
         for name, wrap in wrappers:
             env = _wrapped(env, name, wrap)
-        return env
+        if not is_team(env):
+            return env
+        return Team(as_parallel(env, self.name), self.config, self.records_video)
 
     @property
     def takes_count(self) -> bool:
@@ -146,7 +149,8 @@ class Task:
         if "index" in takes:
             kwargs["index"] = index
         env = factory(**kwargs)
-        if references.is_in_memory(self.name) and isinstance(env, gym.Env | gym.vector.VectorEnv):
+        is_env = isinstance(env, gym.Env | gym.vector.VectorEnv) or is_team(env)
+        if references.is_in_memory(self.name) and is_env:
             _check_is_new(env.unwrapped, self.name)
         return env
 
@@ -234,7 +238,7 @@ def _wrapped(env: Any, name: str, wrap: Callable[[Any], Any]) -> Any:
     except FAULTS as error:
         faults.close(env)
         raise InputError(f"env.wrappers={name} failed: {references.brief(error)}") from error
-    if not isinstance(wrapped, gym.Env | gym.vector.VectorEnv):
+    if not isinstance(wrapped, gym.Env | gym.vector.VectorEnv) and not is_team(wrapped):
         faults.close(env)
         raise InputError(f"env.wrappers={name} gave {type(wrapped).__name__}, not an environment.")
     return wrapped

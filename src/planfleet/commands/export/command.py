@@ -7,6 +7,7 @@ from planfleet.actors.keywords import decoded, plain
 from planfleet.commands.export.check import check
 from planfleet.commands.export.graph import Decide
 from planfleet.commands.export.tracing import trace
+from planfleet.common import teams
 from planfleet.common.errors import InputError, require_extra
 from planfleet.common.protocols import Compute
 from planfleet.deploy.console.notices import showing_notices
@@ -17,7 +18,11 @@ from planfleet.deploy.store.files import check_writable, write_atomically, writi
 
 @showing_notices()
 def export(
-    path: Path, out: Path, overrides: Sequence[Setting] = (), which: str | None = None
+    path: Path,
+    out: Path,
+    overrides: Sequence[Setting] = (),
+    which: str | None = None,
+    agent: str | None = None,
 ) -> str:
     """Returns what to tell the user."""
     if out.suffix.lower() != ".onnx":
@@ -25,6 +30,10 @@ def export(
     check_writable(out)
     require_extra("export", "Exporting", "onnx", "onnxscript", "onnxruntime")
     stored, config = trained.for_acting(path, overrides, "export", which)
+    if stored.spec.team is not None:
+        stored = stored._replace(spec=teams.alone(stored.spec, agent))
+    elif agent is not None:
+        raise InputError(f"agent={agent} has no effect: {path} is not the policy of a team.")
     controller = trained.controller(stored, config, Compute())
     method, spec = config.method, stored.spec.unprivileged()
     of_env = {"kwargs", "obs", "max_steps", *["wrappers"] * bool(config.env.wrappers)}

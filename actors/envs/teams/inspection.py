@@ -1,0 +1,42 @@
+"""Tries a team's environment out, so that one that cannot be trained is refused before a run."""
+
+import numpy as np
+
+from planfleet.actors.config import EnvConfig
+from planfleet.actors.envs.faults import MAX_FAULTS
+from planfleet.actors.envs.info_log import warn_of_missing
+from planfleet.actors.envs.teams.adapter import Team, describe
+from planfleet.actors.envs.teams.roster import Unreadable
+from planfleet.actors.rendering.pictures import take_picture
+from planfleet.common.errors import FAULTS, InputError
+from planfleet.common.specs import TaskSpec
+
+
+def inspect_team(env: Team, config: EnvConfig, records_video: bool) -> TaskSpec:
+    """One reset and one step. Any exception but for a wrong interface is left to the actors."""
+    for applies, setting, advice in [
+        (config.action_repeat > 1, "env.action_repeat", "Repeat actions inside the environment"),
+        (config.obs != "state", f"env.obs={config.obs}", "Put images in the agents' observations"),
+        (config.max_action_change is not None, "env.max_action_change", "Limit them yourself"),
+    ]:
+        if applies:
+            raise InputError(f"{setting} cannot be applied to a team. {advice}.")
+    spec = describe(env.parallel, config, masked=True)
+    for seed in range(MAX_FAULTS):
+        try:
+            _, info = env.reset(seed=seed)
+            if records_video and not spec.images:
+                take_picture(env)
+            stored = spec.action.prefer(np.zeros(spec.action.width), info.get("action_mask"))
+            warn_of_missing(env.step(spec.action.unpack(stored))[-1], config.log_keys)
+            break
+        except Unreadable as error:
+            raise InputError(f"{error}.") from None
+        except InputError:
+            raise
+        except FAULTS:
+            continue
+    draws = env.render_mode == "rgb_array" and bool(spec.images)
+    return describe(env.parallel, config, env.gives_masks).model_copy(
+        update={"draws_itself": draws}
+    )
