@@ -24,7 +24,7 @@ class POCAConfig(PPOConfig):
     gpu_preset = "small"
     fixed_keys = (*PPOConfig.fixed_keys, "embedding_width")
 
-    embedding_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
+    embedding_width: Annotated[int, Field(gt=0, multiple_of=4)] = 32
     """Width in which the critic embeds each agent, a multiple of its 4 heads of attention."""
     baseline_weight: NonNegativeFloat = 0.5
     """Weight of the baselines' squared error, beside that of the team's value."""
@@ -36,6 +36,6 @@ class POCAConfig(PPOConfig):
 
     def learning_memory(self, spec: TaskSpec) -> list[MemoryEstimate]:
         size = spec.one_agent.team_size
-        each = (size + 1) * size * (8 * self.embedding_width + 8 * size)
+        each = (size + 1) * size * (8 + size) * self.embedding_width
         attention = MemoryEstimate(self.batch_size * each, "poca.batch_size, or the team's size")
         return [*super().learning_memory(spec), attention]

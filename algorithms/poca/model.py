@@ -67,10 +67,11 @@ class TeamCritic(nn.Module):
 
     def _pooled(self, x: Tensor, projected: Tensor, alive: Tensor) -> Tensor:
         """[..., agents, width] to [..., width + 1]. The last value tells how many are alive."""
-        query, key, value = projected.unflatten(-1, (3, _HEADS, -1)).movedim(-4, -2).unbind(-4)
-        scores = query @ key.mT * query.shape[-1] ** -0.5
-        attention = torch.where(alive[..., None, None, :], scores, _NEVER).softmax(-1)
-        x = x + self.out((attention @ value).transpose(-2, -3).flatten(-2))
+        query, key, value = projected.unflatten(-1, (3, _HEADS, -1)).unbind(-3)
+        # [..., agents, those attended to, heads]. Sums are faster than so many tiny products.
+        scores = (query.unsqueeze(-3) * key.unsqueeze(-4)).sum(-1) * query.shape[-1] ** -0.5
+        attention = torch.where(alive[..., None, :, None], scores, _NEVER).softmax(-2)
+        x = x + self.out((attention[..., None] * value.unsqueeze(-4)).sum(-3).flatten(-2))
         x = torch.where(alive[..., None], nn.functional.layer_norm(x, x.shape[-1:]), 0.0)
         count = alive.float().sum(-1, keepdim=True).expand(*x.shape[:-2], 1)
         return torch.cat([x.sum(-2) / count.clamp(min=1), 2 * count / alive.shape[-1] - 1], -1)

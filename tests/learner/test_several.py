@@ -18,6 +18,10 @@ OWN = {
     "planet": PACED | {"planet": {"batch_size": 6, "window_steps": 4, "candidates": 12}},
     "sac": PACED | {"sac": {"batch_size": 12}, "replay.augment": ["shift"]},
     "ppo": {"ppo": {"batch_size": 12, "rollout_steps": 24, "epochs": 2, "target_kl": 1e-4}},
+    "poca": {
+        "task": "tests.teams.envs:Shifts",
+        "poca": {"batch_size": 12, "rollout_steps": 24, "epochs": 2},
+    },
 }
 
 
@@ -74,7 +78,7 @@ def _on_loopback(monkeypatch):
 )
 def test_they_make_the_updates_of_one_and_stay_equal(algorithm, count, more, recorded):
     make, bundles = recorded(algorithm=algorithm, **OWN[algorithm] | more)
-    assert not all(bundle.mask.all() for bundle in bundles) or algorithm in ("sac", "ppo")
+    assert not all(bundle.mask.all() for bundle in bundles) or algorithm in ("sac", "ppo", "poca")
     [(alone, report)], [(first, shared), *others] = (learn(make, bundles, n) for n in (1, count))
     assert report.updates >= 2
     assert shared.metrics == pytest.approx(report.metrics, rel=1e-3, abs=1e-5)

@@ -19,11 +19,12 @@ from tests.commands.test_export import exported, with_the_files_noise
 from tests.multitask.tasks import NAMES
 from tests.runs.folders import wait_until
 
+SINGLE = [name for name in ALGORITHMS if name != "poca"]
 _PLANS = {"horizon": 2, "iterations": 1}
 SHORT = {"tdmpc2": _PLANS, "planet": _PLANS, "ppo": {"rollout_steps": 8, "epochs": 1}}
 
 
-@pytest.fixture(params=list(ALGORITHMS))
+@pytest.fixture(params=SINGLE)
 def algorithm(request):
     return request.param
 
@@ -89,7 +90,7 @@ def test_it_takes_several_tasks(train):
     assert train(task=NAMES, eval={"episodes": 1}).summary["dropped_steps"] == 0
 
 
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "ppo"])
+@pytest.mark.parametrize("algorithm", [name for name in SINGLE if name != "ppo"])
 def test_off_policy_it_takes_a_symmetry(train):
     plain, mirrored = (train(task="CartPole-v1", replay={"symmetry": on}) for on in (False, True))
     assert any((own != weights(mirrored)[key]).any() for key, own in weights(plain).items())
