@@ -21,7 +21,9 @@ nav:
       - how-to/sweeps.md
       - how-to/fine-tuning.md
       - how-to/data.md
+      - how-to/reward-streams.md
       - how-to/multitask.md
+      - how-to/teams.md
       - how-to/plots.md
       - how-to/wandb.md
       - how-to/callbacks.md
@@ -36,6 +38,7 @@ nav:
       - concepts/planet.md
       - concepts/sac.md
       - concepts/ppo.md
+      - concepts/poca.md
       - concepts/actor-critic.md
       - concepts/glossary.md
   - Reference:

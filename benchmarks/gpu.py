@@ -62,6 +62,8 @@ def run(words: str, seconds: float) -> dict[str, Any]:
         output.seek(0)
         text = output.read()
     result = json.loads(text) if status == 0 and "--json" in words else text[-20_000:]
+    if status == 0 and "pytest" in words:
+        result = text.strip().splitlines()[-1]
     return {"status": status, "seconds": round(time.monotonic() - start), "result": result}
 
 

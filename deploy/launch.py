@@ -91,14 +91,14 @@ def resume(
         if setting.key == "run_dir" and not setting.origin:
             raise InputError(f"run_dir has no effect: a run goes on in its own folder, {folder}.")
     with showing_notices() as notices, process_state.restored(), lock.holding(folder) as held:
-        run_folder.read_summary(folder)  # It refuses a newer version.
+        summary = run_folder.read_summary(folder)  # It refuses a newer version.
         with writing_to(folder):
             identity.part_from_original(folder)
-        if mirror := resolve(resuming.settings_for(folder, given)).checkpoint.mirror:
-            downloading.catch_up(mirror, folder)
-        summary = run_folder.read_summary(folder)
-        settings = resuming.settings_for(folder, given)
-        config = resolve(settings)
+        config = resolve(settings := resuming.settings_for(folder, given))
+        if config.checkpoint.mirror:
+            downloading.catch_up(config.checkpoint.mirror, folder)
+            summary = run_folder.read_summary(folder)
+            config = resolve(settings := resuming.settings_for(folder, given))
         if why := resuming.why_finished(summary, config):
             stored = [setting for setting in settings if setting.origin]
             resuming.repair_policy_file(folder, summary, resolve(stored))

@@ -57,7 +57,6 @@ def check_usable(run_dir: str | None) -> None:
     folder = location(run_dir)
     try:
         taken = [name for name in _OWN_NAMES if run_dir and _holds_something(folder / name)]
-        present = next(path for path in (folder, *folder.parents) if path.exists())
     except OSError as error:
         raise InputError(f"Cannot use {folder} for the run: {error.strerror}.") from None
     if taken:
@@ -68,8 +67,13 @@ def check_usable(run_dir: str | None) -> None:
             f"run_dir={run_dir} already holds {held}, which is never overwritten. "
             f"Choose another folder{more}."
         )
+    check_can_make(folder, "the run")
+
+
+def check_can_make(folder: Path, purpose: str) -> None:
+    present = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
     if not present.is_dir() or not os.access(present, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot use {folder} for the run: {present} is not a writable folder.")
+        raise InputError(f"Cannot use {folder} for {purpose}: {present} is not a writable folder.")
 
 
 def _holds_something(path: Path) -> bool:

@@ -112,7 +112,9 @@ def test_an_agent_that_leaves_is_paid_what_its_team_earns_later(
     earned = np.array([12, 46, 46, 72, 140, 42]) / 5
     wanted = earned[::-1].cumsum()[::-1] + last_value
     np.testing.assert_allclose(extras["return"][0, :, 0, 0], wanted, rtol=1e-5)
-    gaps = extras["advantage"][0, 1, [0, 1, 3]].diff().tolist()  # Those of the baselines, standardised.
+    gaps = (
+        extras["advantage"][0, 1, [0, 1, 3]].diff().tolist()
+    )  # Those of the baselines, standardised.
     assert gaps[0] < 0
     assert gaps[1] == pytest.approx(2 * gaps[0], 0.01)
 

@@ -88,9 +88,7 @@ def _check(given: Sequence[Setting], axes: Axes, folder: Path) -> None:
         raise InputError(f"{key} is both set and varied. Leave one out.")
     if run_folder.holds_run(folder):
         raise InputError(f"--out {folder} is a run's folder. A sweep needs one for all its runs.")
-    present = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
-    if not present.is_dir() or not os.access(present, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot use {folder} for the sweep: {present} is not a writable folder.")
+    run_folder.check_can_make(folder, "the sweep")
 
 
 def _to_check(space: Space) -> list[Trial]:
@@ -99,10 +97,8 @@ def _to_check(space: Space) -> list[Trial]:
 
 
 def _draft(trial: Trial) -> RunConfig:
-    try:
+    with trial.named_in_errors():
         return resolve(trial.layered())
-    except InputError as error:
-        raise InputError(f"With {trial.folder.name}: {error}") from error.__cause__
 
 
 def _suits_inline(configs: Sequence[RunConfig], keys: set[str], trials: int) -> bool:

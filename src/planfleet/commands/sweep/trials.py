@@ -1,10 +1,11 @@
 """A sweep's trials: their folders, their settings, and the check of those before any starts."""
 
+import contextlib
 import hashlib
 import json
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +61,13 @@ class Trial(NamedTuple):
             return resuming.settings_for(self.folder, self.settings)
         return fine_tuning.with_inherited(self.settings)
 
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"With {self.folder.name}: {error}") from error.__cause__
+
     def has_finished(self) -> bool:
         """A limit of time holds for the whole trial, and so does a callback's word."""
         summary = run_folder.read_summary(self.folder)
@@ -69,7 +77,8 @@ class Trial(NamedTuple):
 
     def ignored_keys(self) -> list[str]:
         """Those that are given otherwise than its folder has them."""
-        stored = resolve(run_folder.read_settings(self.folder))
+        algorithm = [own for own in self.settings if own.key == "algorithm"]  # It may be in memory.
+        stored = resolve(resuming.settings_for(self.folder, algorithm))
         before, now = (
             Run(self.folder, own, {}).choices() for own in (stored, resolve(self.layered()))
         )
@@ -102,11 +111,9 @@ class Planner:
 
     def plan(self, trial: Trial) -> tuple[RunPlan, Any]:
         """Also returns what brings its code to a cluster's nodes."""
-        try:
-            draft, has_begun = (
-                resolve(settings := trial.layered()),
-                run_folder.holds_run(trial.folder),
-            )
+        with trial.named_in_errors():
+            draft = resolve(settings := trial.layered())
+            has_begun = run_folder.holds_run(trial.folder)
             if not has_begun and not draft.checkpoint.mirror:
                 run_folder.check_usable(str(trial.folder))
             callbacks.find(draft)
@@ -124,6 +131,4 @@ class Planner:
             run_plan = preflight.plan_run(
                 settings, task, spec, eval_spec, self.hardware, loader, None, has_begun
             )
-        except InputError as error:
-            raise InputError(f"With {trial.folder.name}: {error}") from error.__cause__
         return run_plan, shipment
