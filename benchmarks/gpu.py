@@ -26,6 +26,7 @@ from workloads import DEVICE
 ROOT = Path(__file__).parent.parent
 _SECONDS, _SECONDS_TO_STOP = 570, 10
 _TESTS = "tests/algorithms tests/learner tests/test_devices.py tests/actors/test_on_device.py"
+_TESTS += " tests/teams/test_learning.py"
 """Those with GPU tests. Others need packages that a GPU's machine may lack."""
 
 

@@ -131,7 +131,7 @@ def _run(
     attributes = curriculum.read(checkpoint.run_dir) if checkpoint else {}
     loader = preflight.open_data(draft, checkpoint, stop.check)
     with opening(draft, stop) as site, contextlib.ExitStack() as stack:
-        found, resumed = site.inspect(draft), folder is not None
+        found, resumed = preflight.inspected(settings, site.inspect), folder is not None
         run_plan = preflight.plan_run(
             settings, *found, site.hardware(), loader, checkpoint, resumed
         )

@@ -58,6 +58,9 @@ def for_unknown(key: str, keys: Collection[str], is_group: bool) -> str:
         return f"Did you mean {_AUTHORS[name]}?"
     if is_group:
         return f"Did you mean {nearest(key, {own.partition('.')[0] for own in keys})}?"
+    keys = [
+        own for own in keys if group or not own.startswith("rewards.") or own.endswith("strength")
+    ]
     if same_name := [own for own in keys if own.endswith(f".{name}")]:
         # Such as lr, which each algorithm has.
         return f"Did you mean {nearest(key, same_name) if group else ' or '.join(same_name)}?"

@@ -14,7 +14,7 @@ from planfleet.deploy.placement.resources import place
 from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.resolve import resolve
 from planfleet.deploy.settings.schema import RunConfig
-from planfleet.deploy.settings.sources import Setting
+from planfleet.deploy.settings.sources import Setting, with_default_algorithm
 from planfleet.deploy.startup import fine_tuning
 from planfleet.deploy.startup.datasets.loader import DataSetLoader
 from planfleet.deploy.startup.run_plan import RunPlan
@@ -25,6 +25,8 @@ from planfleet.deploy.store.policy_file import read_policy
 from planfleet.replay.config import least_capacity
 
 _FEW_EPISODES = 3
+Found = tuple[Task, TaskSpec, TaskSpec]
+"""A task, with its specs in training and in evaluation."""
 
 
 def plan_run(
@@ -68,11 +70,23 @@ def plan_run(
     return RunPlan(config, task, spec, eval_spec, placement, start, loader)
 
 
+def inspected(settings: Sequence[Setting], look: Callable[[RunConfig], Found]) -> Found:
+    """A team gets another default algorithm, whose preset may build its environments otherwise."""
+    _, spec, _ = found = look(draft := resolve(settings))
+    now = resolve(with_default_algorithm(settings, spec.team is not None))
+    return found if now.algorithm == draft.algorithm else look(now)
+
+
+def _look_here(config: RunConfig) -> Found:
+    task = find_task(config)
+    return task, *inspect(task, config.eval)
+
+
 def resolve_here(settings: Sequence[Setting]) -> RunConfig:
     """The settings that a run on this machine would have. Without a task, some stay `auto`."""
     settings = fine_tuning.with_inherited(settings)
     draft = resolve(settings)
-    spec = inspect(find_task(draft), draft.eval)[0] if draft.task else None
+    spec = inspected(settings, _look_here)[1] if draft.task else None
     spec = spec and reward_streams.with_streams(spec, draft)
     loader = open_data(draft, None, lambda: None)
     return resolve(settings, local_hardware().gpus > 0, spec, loader.rows if loader else 0)

@@ -12,6 +12,7 @@ from planfleet import InputError
 from planfleet.commands.sweep.axes import Range, from_words, settings_of
 from planfleet.commands.sweep.trials import name_of
 from planfleet.deploy.settings.resolve import resolve
+from planfleet.methods import SAC
 from tests.envs import Constant
 from tests.runs.commands import Job
 from tests.runs.folders import assert_sound, logged, summary
@@ -73,6 +74,15 @@ def test_every_combination_is_checked_before_anything_is_made(vary, more, messag
     with pytest.raises(InputError, match=message):
         planfleet.sweep(vary=vary, out=OUT, **QUICK | more)
     assert not OUT.exists()
+
+
+@pytest.mark.slow
+def test_an_algorithm_that_is_only_in_memory_gets_its_table():
+    class Own(SAC):
+        pass
+
+    planfleet.sweep(vary={"seed": [1]}, out=OUT, **QUICK | {"algorithm": Own, "runtime": "inline"})
+    assert (OUT / "results.csv").exists()
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import planfleet
 from planfleet import InputError
 from planfleet.commands.datasets.export import export_replay
 from planfleet.commands.export.command import export
+from planfleet.deploy.store.policy_file import read_policy
 from planfleet.deploy.store.run_folder import read_summary
 from planfleet.exported import ExportedPolicy
 from planfleet.methods import POCA
@@ -157,6 +158,7 @@ def test_pettingzoos_own_environments_get_poca_by_default_and_a_video(task):
     }
     run = planfleet.train(task=task, runtime="inline", compile=False, **settings)
     assert "algorithm: poca" in (run.dir / "config.yaml").read_text()
+    assert not read_policy(run.dir).spec.one_agent.running_statistics  # As POCA's preset has it.
     assert logged(run, "train/length") == [25, 25]
     assert "eval/video" in EventAccumulator(str(run.dir)).Reload().Tags()["images"]
 

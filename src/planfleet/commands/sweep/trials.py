@@ -15,6 +15,7 @@ from planfleet.common.errors import InputError
 from planfleet.deploy import launch
 from planfleet.deploy.runtimes.sites import Site, SiteOpener, open_site
 from planfleet.deploy.settings.resolve import resolve
+from planfleet.deploy.settings.schema import RunConfig
 from planfleet.deploy.settings.sources import Setting
 from planfleet.deploy.startup import fine_tuning, preflight, resuming
 from planfleet.deploy.startup.run_plan import RunPlan
@@ -108,6 +109,7 @@ class Planner:
     def __init__(self, site: Site) -> None:
         self.site, self.hardware = site, site.hardware()
         self._inspected: dict[str, Any] = {}
+        self._shipment: Any = None
 
     def plan(self, trial: Trial) -> tuple[RunPlan, Any]:
         """Also returns what brings its code to a cluster's nodes."""
@@ -120,15 +122,20 @@ class Planner:
             link.check(draft.wandb)
             if draft.checkpoint.mirror:
                 Storage(draft.checkpoint.mirror).check_apart_from(trial.folder)
-            of_envs = draft.model_dump(include={"task", "algorithm", "env", "eval"}, mode="json")
-            if (key := json.dumps([of_envs, draft.has_critic])) not in self._inspected:
-                found = self.site.inspect(draft)
-                self._inspected[key] = found, self.site.start_ray() if self.hardware.nodes else None
-            (task, spec, eval_spec), shipment = self._inspected[key]
+            task, spec, eval_spec = preflight.inspected(settings, self._inspect)
             if self.hardware.nodes:
                 self.hardware = self.site.wait_for(draft)
             loader = None if has_begun else preflight.open_data(draft, None, lambda: None)
             run_plan = preflight.plan_run(
                 settings, task, spec, eval_spec, self.hardware, loader, None, has_begun
             )
-        return run_plan, shipment
+        return run_plan, self._shipment
+
+    def _inspect(self, config: RunConfig) -> preflight.Found:
+        of_envs = config.model_dump(include={"task", "algorithm", "env", "eval"}, mode="json")
+        key = json.dumps([of_envs, config.has_critic, config.rewards.own])
+        if key not in self._inspected:
+            found = self.site.inspect(config)
+            self._inspected[key] = found, self.site.start_ray() if self.hardware.nodes else None
+        found, self._shipment = self._inspected[key]
+        return found
