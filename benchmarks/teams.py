@@ -3,7 +3,8 @@
     python benchmarks/teams.py [--tasks spread sacrifice] [--seeds 51 52 53]
 
 Runs are inline and end at a number of steps, and one runs on each core. Their seconds are those of
-the whole command. The last policy then plays 200 fresh episodes, and so do random actions and a
+the whole command. Both normalise observations, as POCA does by default.
+ The last policy then plays 200 fresh episodes, and so do random actions and a
 script that assigns the agents to the landmarks.
 """
 
@@ -63,7 +64,13 @@ def main() -> None:
     def trained(task: str, algorithm: str, seed: int) -> dict[str, Any]:
         folder, start = args.out / f"{task}-{algorithm}-{seed}", time.monotonic()
         words = [*TASKS[task].split(), f"algorithm={algorithm}", f"seed={seed}", "preset=small"]
-        words += ["runtime=inline", "learner.device=cpu", "eval.episodes=0", *args.settings]
+        words += [
+            "runtime=inline",
+            "learner.device=cpu",
+            "eval.episodes=0",
+            "env.normalize=true",
+            *args.settings,
+        ]
         Training(folder, words, OMP_NUM_THREADS="1").finish()
         run = {"task": task, "algorithm": algorithm, "seed": seed}
         run["seconds"] = round(time.monotonic() - start)

@@ -121,6 +121,8 @@ class TeamSpec(Spec):
     """All that may take part, by name, each with the number of its kind among `member.tasks`."""
     member: "TaskSpec"
     """Any one of them. Where their spaces differ, it is the joint task of their kinds."""
+    masks: dict[str, bool]
+    """Whether an agent comes with action masks, for those that a trial of the task has met."""
 
 
 class TaskSpec(Spec):

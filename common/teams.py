@@ -31,7 +31,7 @@ BOOKKEEPING = (ALIVE, TERMINATED, REWARDS, GROUP_REWARD)
 """The parts of a team's observation that are no agent's own."""
 
 
-def join(agents: Mapping[str, TaskSpec]) -> TaskSpec:
+def join(agents: Mapping[str, TaskSpec], masks: Mapping[str, bool]) -> TaskSpec:
     """Agents with the same spaces are of one kind, which has the name of the first of them."""
     kinds: dict[str, TaskSpec] = {}
     for name, own in agents.items():
@@ -49,7 +49,9 @@ def join(agents: Mapping[str, TaskSpec]) -> TaskSpec:
         (GROUP_REWARD, (1,), "float64"),
     ]:
         obs[name] = ObsSpec(shape=shape, dtype=dtype, place=(name,), privileged=name != ALIVE)
-    team = TeamSpec(agents={name: specs.index(own) for name, own in agents.items()}, member=member)
+    numbers = {name: specs.index(own) for name, own in agents.items()}
+    unclipped = member.model_copy(update={"reward_clip": None})  # That comes before they are added.
+    team = TeamSpec(agents=numbers, member=unclipped, masks=dict(masks))
     changes = {"obs": obs, "action": _side_by_side(member.action, size), "team": team}
     return member.model_copy(
         update=changes | {"running_statistics": False, "tasks": {}, "team_size": 0}
@@ -101,13 +103,14 @@ def alone(spec: TaskSpec, agent: str | None) -> TaskSpec:
     names = ", ".join(team.agents)
     if agent is not None and agent not in team.agents:
         raise InputError(f"agent={agent} is not in the team: {names}.")
-    if not team.member.tasks:
-        return spec.one_agent
-    if agent is None:
-        raise InputError(
-            f"The spaces of {names} differ. Name one, such as agent={next(iter(team.agents))}."
-        )
-    return multitask.alone(spec.one_agent, list(team.member.tasks)[team.agents[agent]])
+    own = spec.one_agent
+    if own.tasks:
+        if agent is None:
+            example = f"agent={next(iter(team.agents))}"
+            raise InputError(f"The spaces of {names} differ. Name one, such as {example}.")
+        own = multitask.alone(own, list(own.tasks)[team.agents[agent]])
+    takes_masks = any(team.masks.get(name, True) for name in ([agent] if agent else team.agents))
+    return own.model_copy(update={"masked": own.masked and takes_masks})
 
 
 def by_agent(spec: TaskSpec, episode: Chunk) -> dict[str, Any]:

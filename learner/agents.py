@@ -1,5 +1,6 @@
 """Turns the windows of a team into those of its agents, from which the networks learn."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,7 @@ class ByAgent:
     def __init__(self, spec: TaskSpec, shares: bool) -> None:
         team = team_of(spec)
         self._member, self._shares = team.member, shares
+        self._clip = (spec.reward_clip or math.inf) / spec.reward_scale
         self._kinds = np.array(list(team.agents.values()), np.int16)
 
     def __call__(self, bundle: Bundle) -> Bundle:
@@ -35,14 +37,15 @@ class ByAgent:
             name: own if own.ndim > 3 else own[..., None].repeat(size, -1)
             for name, own in bundle.extras.items()
         }
+        earned, group = (after[n].clip(-self._clip, self._clip) for n in (REWARDS, GROUP_REWARD))
         if self._shares:
-            total = after[REWARDS].sum(-1, keepdims=True) + after[GROUP_REWARD]
+            total = earned.sum(-1, keepdims=True) + group
             reward = total / np.maximum(mask.sum(-1, keepdims=True), 1)
             terminated = bundle.terminated[..., None] & mask
             alive[:, 1:] |= terminated  # Novelty is valued there too, and needs agents to look at.
         else:
             reward, terminated = (
-                after[REWARDS] + after[GROUP_REWARD],
+                earned + group,
                 mask & (after[TERMINATED] > 0),
             )
             if FOLLOWED in extras:

@@ -33,7 +33,8 @@ _MAX_SKIPPED = 100
 """This many updates in a row whose loss is not finite are a broken model, not a bad batch."""
 _ALL_OBSERVED, _OBSERVED_EVERY = 32, 16
 """After the first batches from replay, one in so many is enough for the running statistics."""
-_OF_STREAMS = "reward_streams/"
+OF_STREAMS = "reward_streams/"
+"""In a state, before the names of what the reward streams have saved."""
 
 
 class Relabel(Protocol):
@@ -115,14 +116,14 @@ class Learner:
     def state(self) -> Arrays:
         state = self.updater.state() | self._normalizer.state()
         if self._labeller is not None:
-            state |= {_OF_STREAMS + name: own for name, own in self._labeller.state().items()}
+            state |= {OF_STREAMS + name: own for name, own in self._labeller.state().items()}
         return self._finite(to_arrays(state))
 
     def restore(self, updates: int, state: Arrays) -> None:
-        of_streams, others = split_off(_OF_STREAMS, to_tensors(state, "cpu"))
+        of_streams, others = split_off(OF_STREAMS, to_tensors(state, "cpu"))
         self.updater.load_state(self._normalizer.load(others))
         if self._labeller is not None:
-            self._labeller.load_state(under(_OF_STREAMS, of_streams))
+            self._labeller.load_state(under(OF_STREAMS, of_streams))
         self.updates = updates
         self._seed_global_generators(updates)
 

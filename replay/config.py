@@ -48,6 +48,7 @@ class ReplayConfig(Settings):
         achieved, desired = (spec.obs.get(name) for name in (ACHIEVED_GOAL, DESIRED_GOAL))
         for applies, need in [
             (spec.tasks, "a run of one task"),
+            (spec.team, "a task of one agent, and no team"),
             (needs.rollouts or needs.extras, "TD-MPC2, PlaNet, or SAC without a memory"),
             (
                 not achieved or not desired or achieved.shape != desired.shape,

@@ -18,6 +18,7 @@ class POCAConfig(PPOConfig):
     team_credit = "shared"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         preset: {key.replace("ppo.", "poca."): value for key, value in values.items()}
+        | {"env.normalize": True}
         for preset, values in PPOConfig.presets.items()
         if preset != "published"
     }

@@ -66,7 +66,8 @@ class StreamLabeller(Saved):
             rewards[stream.name] = torch.where(batch.mask, reward, 0.0)
             terms = stream.learn(views[normalizes], real, stored)
             metrics |= {f"rewards/{stream.name}/{name}": term for name, term in terms.items()}
-        weights = (own := real & ~stored) / own.sum()
+        own = torch.where((real & ~stored).any(), real & ~stored, real)
+        weights = own / own.sum()
         for name, reward in rewards.items():
             metrics[f"rewards/{name}/reward"] = reward.flatten() @ weights
         first, *others = rewards.values()

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from planfleet.algorithms import streams
+from planfleet.algorithms.acceleration.trees import mapped
 from planfleet.algorithms.actor_critic import windows
 from planfleet.algorithms.actor_critic.networks import Actor, Critic, Networks, Value
 from planfleet.algorithms.networks.bins import scaled_sum
 from planfleet.algorithms.networks.distributions import ActionDistribution
 from planfleet.algorithms.sac.config import SACConfig
 from planfleet.common.protocols import Batch, Tensors
+from planfleet.common.specs import ALIVE
 
 
 def n_step_returns(batch: Batch, next_value: Tensor, discount: float, n: int) -> Tensor:
@@ -78,11 +80,10 @@ def critic_loss(
     """
     actor, steps = model.actor, len(features)
     with torch.no_grad():
-        # Without a memory, all returns end at the last observation, which padding repeats.
-        rows = slice(None) if config.memory else slice(-1, None)
+        rows, ends = (slice(None), batch) if config.memory else (slice(-1, None), _at_ends(batch))
         distribution, ahead = (
-            windows.action_distributions(actor, batch, rows),
-            windows.features(target, batch, rows),
+            windows.action_distributions(actor, ends, rows),
+            windows.features(target, ends, rows),
         )
         q_values, bonus, _ = soft_value(actor, target, distribution, ahead, temperatures, noise)
 
@@ -102,6 +103,20 @@ def critic_loss(
     loss = streams.mean(losses)
     terms = {"loss/critic": loss.detach(), "learner/value": streams.mean([*means.values()])}
     return loss, all_returns, terms | (means if batch.streams else {})
+
+
+def _at_ends(batch: Batch) -> Batch:
+    """Its last observations are those at which the windows' first returns end.
+
+    Padding repeats that frame. But it does not repeat a stack, and a team goes on without an agent.
+    """
+    is_stacked = next(iter(batch.obs.values())).shape[2] > 1
+    if len(batch.mask) == 1 or not (is_stacked or ALIVE in batch.extras):
+        return batch
+    rows = batch.mask.cumprod(0).sum(0)
+    places = rows, torch.arange(len(rows), device=rows.device)
+    obs, legal = mapped(Tensor, lambda own: own[places][None], (batch.seen(), batch.legal))
+    return batch._replace(obs=obs, augmented=None, legal=legal)
 
 
 def _errors(

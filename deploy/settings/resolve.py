@@ -152,7 +152,8 @@ def _without_other_algorithms(given: dict[str, Setting], name: str) -> dict[str,
     for key in sorted(others):
         if not given[key].origin:
             chosen = given["algorithm"].value if "algorithm" in given else name
-            raise InputError(f"{key} has no effect with algorithm={chosen}.")
+            more = "" if "algorithm" in given else f" Add algorithm={key.partition('.')[0]}."
+            raise InputError(f"{key} has no effect with algorithm={chosen}.{more}")
     return {key: setting for key, setting in given.items() if key not in others}
 
 

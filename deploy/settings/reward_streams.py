@@ -22,6 +22,9 @@ def find(config: RunConfig) -> dict[str, RewardStream]:
         raise InputError("Every stream of rewards has a strength of 0, so nothing can be learned.")
     for name, stream in streams.items():
         _check_data(key_of(name, config), stream, config)
+    is_read = any(stream.needs_demonstrations for stream in streams.values())
+    if own and config.data.path and config.ignores_data and not is_read:
+        raise InputError(f"data.path has no effect with {config.group}.cloning_weight=0.")
     return streams
 
 
@@ -45,7 +48,10 @@ def with_streams(spec: TaskSpec, config: RunConfig) -> TaskSpec:
 
 def check_same(before: TaskSpec, now: TaskSpec) -> None:
     """For a run that goes on. Its networks have heads for each stream."""
-    old, new = ([own.name for own in spec.all_streams] for spec in (before, now))
+    old, new = (
+        [own.name + " (novelty)" * own.is_novelty for own in spec.all_streams]
+        for spec in (before, now)
+    )
     if sorted(old) != sorted(new) or old[0] != new[0]:
         raise InputError(
             f"The reward streams cannot change in a run: it was trained with {', '.join(old)}, "

@@ -21,7 +21,7 @@ from planfleet.actors.config import ActorsConfig, EnvConfig, EvalConfig
 from planfleet.actors.envs.suites import task_lists
 from planfleet.algorithms.ppo.config import PPOConfig
 from planfleet.algorithms.registry import ALGORITHMS
-from planfleet.algorithms.rewards.config import RewardsConfig
+from planfleet.algorithms.rewards.config import BUILT_IN, RewardsConfig
 from planfleet.common.errors import InputError
 from planfleet.common.protocols import Algorithm, CompileMode, group_of
 from planfleet.common.references import Objects
@@ -273,7 +273,9 @@ class RunConfig(Settings):
             "discrete actions": (spec.action.choices, method.discrete_keys),
             "a reward stream of novelty": (spec.novelty_streams, method.novelty_keys),
         }
-        return {
+        idle = [] if method.data_needs(spec).rollouts else [f"{name}.epochs" for name in BUILT_IN]
+        idle += ["gail.discount"] * bool(method.novelty_keys)  # A planner adds it to the task's.
+        return {f"rewards.{key}": f"algorithm={self.algorithm}" for key in idle} | {
             f"{self.group}.{key}": f"a task without {name}"
             for name, (found, keys) in needs.items()
             if not found
@@ -285,11 +287,9 @@ class RunConfig(Settings):
         return bool(getattr(self.method, "cloning_weight", 0))
 
     @property
-    def _only_clones(self) -> bool:
-        """Whether nothing but cloning would read a data set."""
-        return isinstance(self.method, PPOConfig) and not (
-            self.rewards.gail.strength or self.rewards.own
-        )
+    def ignores_data(self) -> bool:
+        """Whether nothing but a reward stream would read a data set."""
+        return isinstance(self.method, PPOConfig) and not self.clones
 
     @property
     def _multitask_keys(self) -> list[str]:
@@ -306,7 +306,7 @@ class RunConfig(Settings):
             keys = ["data.first_updates", "data.clip_actions", "data.skip_broken"]
             keys += [f"{self.group}.{key}" for key in self.method.data_keys]
             unused |= dict.fromkeys(keys, "no data.path")
-        elif self._only_clones and not self.clones:
+        elif self.ignores_data and not (self.rewards.gail.strength or self.rewards.own):
             unused["data.path"] = f"{self.group}.cloning_weight=0, and no reward stream to read it"
         elif (
             self.updates_per_step == "free" and "updates_per_step" not in self.method.unused_keys()

@@ -61,10 +61,10 @@ def starting_point(config: RunConfig, spec: TaskSpec) -> tuple[Arrays, dict[str,
                 "The policy was trained with %s.%s=%s, and its weights may not suit %s.",
                 *(config.group, key, old, new),
             )
-    if stored.spec.action != spec.action:
+    if stored.spec.one_agent.action != spec.one_agent.action:
         log.warning(
             "The policy's actions were %s, and this task's are %s. It now acts in the new ranges.",
-            *(stored.spec.action, spec.action),
+            *(stored.spec.one_agent.action, spec.one_agent.action),
         )
     return stored.weights.arrays, _as_trained(spec.obs, stored, config)
 

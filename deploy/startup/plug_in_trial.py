@@ -34,11 +34,13 @@ from planfleet.common.references import brief, is_code
 from planfleet.common.reports import log
 from planfleet.common.seeds import seed_generators
 from planfleet.common.specs import MASK, TaskSpec
+from planfleet.common.tensors import to_tensors, under
 from planfleet.deploy.settings import reward_streams
 from planfleet.deploy.settings.schema import RunConfig
+from planfleet.deploy.store.checkpoint import Checkpoint
 from planfleet.learner.agents import ByAgent
 from planfleet.learner.batches import batches
-from planfleet.learner.learner import Learner
+from planfleet.learner.learner import OF_STREAMS, Learner
 
 _ENVS = 3
 _OF_DATA = (AssertionError, ArithmeticError)
@@ -46,19 +48,24 @@ _OF_DATA = (AssertionError, ArithmeticError)
 
 
 @process_state.restored()
-def try_out(config: RunConfig, spec: TaskSpec) -> None:
+def try_out(config: RunConfig, spec: TaskSpec, checkpoint: Checkpoint | None) -> None:
     """Raises `InputError`. It runs on the CPU, uncaptured."""
     for name, stream in reward_streams.find(config).items():
         if name in config.rewards.own:
-            _try_stream(spec.one_agent, name, stream)
+            _try_stream(spec.one_agent, name, stream, checkpoint)
     if is_code(config.algorithm):
         _try_algorithm(config, spec.model_copy(update={"streams": ()}))
 
 
-def _try_stream(spec: TaskSpec, name: str, stream: RewardStream) -> None:
+def _try_stream(
+    spec: TaskSpec, name: str, stream: RewardStream, checkpoint: Checkpoint | None
+) -> None:
     subject, rng = f"rewards.own.{name}", np.random.default_rng(0)
     with _doing(subject, "make_model"):
         labeller = StreamLabeller({name: stream}, spec, None, 0, Compute())
+    if checkpoint is not None and (state := checkpoint.learner_state()):
+        with _doing(subject, "taking what the run has saved of it, which it must still fit"):
+            labeller.load_state(under(OF_STREAMS, to_tensors(state, "cpu")))
     bundle = _bundle(spec, DataNeeds(2, _ENVS), stream.needs_demonstrations, rng)
     [batch] = batches(bundle, bundle.obs, bundle.reward, spec, "cpu")
     with _doing(subject, "an update"):

@@ -65,7 +65,7 @@ def plan_run(
         start, obs = fine_tuning.starting_point(config, spec)
     spec, eval_spec = (own.model_copy(update={"obs": obs}) for own in (spec, eval_spec))
     if is_code(config.algorithm) or config.rewards.own:
-        _try_plug_in(config, spec, on_gpu=bool(placement.learner.gpus))
+        _try_plug_in(config, spec, checkpoint, on_gpu=bool(placement.learner.gpus))
     _warn_of_settings(config, spec, hardware)
     return RunPlan(config, task, spec, eval_spec, placement, start, loader)
 
@@ -102,12 +102,14 @@ def open_data(
     )
 
 
-def _try_plug_in(config: RunConfig, spec: TaskSpec, on_gpu: bool) -> None:
+def _try_plug_in(
+    config: RunConfig, spec: TaskSpec, checkpoint: Checkpoint | None, on_gpu: bool
+) -> None:
     """The trial is on this machine's CPU, where code that needs a GPU may fail for that alone."""
     from planfleet.deploy.startup.plug_in_trial import try_out
 
     try:
-        try_out(config, spec)
+        try_out(config, spec, checkpoint)
     except InputError as error:
         if not on_gpu or not re.search("(?i)cuda|gpu|device|memory", str(error)):
             raise

@@ -194,7 +194,7 @@ class TeamAgent(Agent):
     def act(self, obs: Any, action_mask: Any = None) -> Any:
         with self._latency.timing():
             try:
-                arrays = self._roster.read(obs, action_mask or {})
+                arrays = self._roster.read(obs, {} if action_mask is None else action_mask)
             except Unreadable as error:
                 raise InputError(f"Cannot act: {error}.") from None
             batch, is_first = {name: own[None] for name, own in arrays.items()}, self._starting(1)

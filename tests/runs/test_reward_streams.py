@@ -143,6 +143,8 @@ def test_a_stream_of_ones_own_takes_its_settings_and_is_saved(stream, runtime):
     counts = state(run)["reward_streams/visits/model/counts"]
     assert (counts.shape, counts.sum()) == ((27,), 27 + 128 * run.summary["updates"])
     assert "rewards/visits/value" in tags(run)
+    with pytest.raises(InputError, match=r"(?s)must still fit.*size mismatch"):
+        planfleet.resume(run.dir, steps=64, **{"rewards.own.visits.cells": 4})
 
 
 class Flat(RewardModel):
@@ -166,6 +168,7 @@ def test_an_algorithm_of_ones_own_learns_from_the_sum():
         ({"rewards.gail.strength": 1}, "rewards.gail needs demonstrations. Name a data set"),
         ({"rewards.extrinsic.strength": 0}, "leaves nothing to learn from"),
         ({"rewards.rnd.lr": 0.1}, "no effect with rewards.rnd.strength=0"),
+        ({"rewards.rnd": SMALL | {"epochs": 2}}, "no effect with algorithm=sac"),
         ({"rewards.rnd.strength": -1}, "is not valid"),
         ({"rewards.rnd": SMALL | {"keys": "stat"}}, "rewards.rnd.keys names stat"),
         ({"rewards.own.x.strength": 1}, "rewards.own.x=module:Class"),

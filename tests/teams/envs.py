@@ -85,6 +85,19 @@ class Motley(Shifts):
         return {"own": own[: 3 + (agent == "late")], "camera": camera, "gear": 1 + self.t % 2}
 
 
+class LateMask(Shifts):
+    """Only an agent that joins later has masks."""
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def step(self, actions):
+        assert actions.get("late", 1) == 1
+        *results, infos = super().step({agent: [own] for agent, own in actions.items()})
+        infos.setdefault("late", {})["action_mask"] = np.int8([0, 1])
+        return *results, infos
+
+
 def in_strict_turns():
     from mpe2 import simple_spread_v4
 

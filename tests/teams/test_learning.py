@@ -76,7 +76,13 @@ def rollout(monkeypatch):
                 PPOUpdater, "update", lambda u, b: found.append((b, update(u, b))) or found[-1][1]
             )
             usual = {"task": "tests.teams.envs:Shifts", "runtime": "inline", "compile": False}
-            usual |= {"steps": 6, "actors.envs": 1, "eval.episodes": 0, "learner.device": "cpu"}
+            usual |= {
+                "steps": 6,
+                "actors.envs": 1,
+                "eval.episodes": 0,
+                "learner.device": "cpu",
+                "env.normalize": False,
+            }
             usual[algorithm] = {"rollout_steps": 6, "batch_size": 6, "epochs": 1, **dict(own)}
             planfleet.train(algorithm=algorithm, **usual | settings)
         return found[0]
@@ -98,6 +104,11 @@ def test_on_its_own_an_agent_has_its_reward_and_the_groups_until_it_leaves(rollo
     values = torch.full((2, 30), 1000.0)
     returns = (advantages(batch, values, 1.0, 1.0) + 1000).view(5, 6)
     assert [returns[0, 0], returns[3, 1], returns[2, 3]] == [3, 99 + 1000, 175 + 1000]
+
+
+def test_rewards_are_clipped_before_they_are_shared_so_that_leaving_costs_nothing(rollout):
+    batch, _ = rollout(**{"env.reward_clip": 12})
+    assert batch.reward.view(5, 6).sum(0).tolist() == [12, 26, 24, 36, 36, 24]
 
 
 @pytest.mark.parametrize(("all_terminate", "last_value"), [(False, 1000), (True, 0)])

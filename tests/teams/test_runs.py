@@ -14,13 +14,14 @@ import planfleet
 from planfleet import InputError
 from planfleet.commands.datasets.export import export_replay
 from planfleet.commands.export.command import export
+from planfleet.common import teams
 from planfleet.deploy.store.policy_file import read_policy
 from planfleet.deploy.store.run_folder import read_summary
 from planfleet.exported import ExportedPolicy
 from planfleet.methods import POCA
 from tests.runs.conftest import runtime  # noqa: F401
 from tests.runs.folders import wait_until
-from tests.teams.envs import LIVES, Motley, Shifts
+from tests.teams.envs import LIVES, LateMask, Motley, Shifts
 
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 MEMORY = {"memory": "gru", "sequence_steps": 2}
@@ -100,6 +101,16 @@ def test_agents_with_other_spaces_masks_images_and_memories_train_resume_and_act
         agent.act(Motley().reset()[0])
 
 
+def test_masks_may_come_with_one_agent_alone_and_only_when_it_joins():
+    run = train(LateMask)
+    assert (run.summary["steps"], run.summary["dropped_steps"]) == (24, 0)
+    play(agent := planfleet.load(run.dir), LateMask())
+    with pytest.raises(InputError, match="dictionaries by agent"):
+        agent.act({"whole": np.zeros(3)}, np.ones(2))
+    spec = read_policy(run.dir).spec
+    assert [teams.alone(spec, own).masked for own in ("whole", "late", None)] == [False, True, True]
+
+
 def test_each_agent_keeps_a_memory_of_its_own():
     agent, seen = planfleet.load(train(own=MEMORY).dir), np.float32([1, 2, 3])
     first = agent.act({"early": seen})["early"]
@@ -158,9 +169,14 @@ def test_pettingzoos_own_environments_get_poca_by_default_and_a_video(task):
     }
     run = planfleet.train(task=task, runtime="inline", compile=False, **settings)
     assert "algorithm: poca" in (run.dir / "config.yaml").read_text()
-    assert not read_policy(run.dir).spec.one_agent.running_statistics  # As POCA's preset has it.
     assert logged(run, "train/length") == [25, 25]
     assert "eval/video" in EventAccumulator(str(run.dir)).Reload().Tags()["images"]
+
+
+def test_the_environments_are_built_by_pocas_preset_also_where_it_is_not_named(monkeypatch):
+    monkeypatch.setitem(POCA.presets["small"], "env.frame_stack", 2)
+    run = planfleet.train(task=Shifts, steps=6, runtime="inline", eval={"episodes": 0})
+    assert read_policy(run.dir).spec.frame_stack == 2
 
 
 def test_a_team_imitates_its_own_data_set(monkeypatch):

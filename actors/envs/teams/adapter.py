@@ -42,14 +42,16 @@ def as_parallel(env: Any, task: str) -> Any:
     return aec_to_parallel(env)
 
 
-def describe(env: Any, config: EnvConfig, masked: bool) -> TaskSpec:
-    """The spec of a `ParallelEnv`, whose agents come with masks or without."""
+def describe(env: Any, config: EnvConfig, masks: Mapping[str, bool]) -> TaskSpec:
+    """The spec of a `ParallelEnv`. An agent that `masks` does not name may come with them."""
     if not (agents := getattr(env, "possible_agents", None)):
         raise InputError("a team needs possible_agents, the list of all that may take part.")
     if len({*map(str, agents)}) < len(agents):
         raise InputError(f"the names of its possible_agents must differ: {agents}.")
     limit = getattr(env.unwrapped, "max_cycles", None)
     limits = [own for own in (config.max_steps, limit) if isinstance(own, int) and own > 0]
+
+    masked = any(masks.get(str(agent), True) for agent in agents)
 
     def of(agent: Any) -> TaskSpec:
         action = spaces.action_spec(env.action_space(agent), config.action_bounds)
@@ -67,7 +69,7 @@ def describe(env: Any, config: EnvConfig, masked: bool) -> TaskSpec:
             reward_clip=config.reward_clip,
         )
 
-    return teams.join({str(agent): of(agent) for agent in agents})
+    return teams.join({str(agent): of(agent) for agent in agents}, masks)
 
 
 class Team(gym.Env[Arrays, tuple[Any, ...]]):
@@ -84,9 +86,10 @@ class Team(gym.Env[Arrays, tuple[Any, ...]]):
                 "rgb_array"  # A factory's **kwargs do not show that it takes one.
             )
         self.render_mode = getattr(self.inner, "render_mode", None)
-        self._roster = Roster(describe(env, config, masked=True))
-        self._pads_choices = describe(env, config, masked=False).masked
-        self.gives_masks = False
+        self._roster = Roster(describe(env, config, {}))
+        self._gives_masks = describe(env, config, dict.fromkeys(self._roster.numbers, False)).masked
+        self.masks: dict[str, bool] = {}
+        """Whether each agent that has acted came with them."""
 
     def reset(
         self, *, seed: int | None = None, options: Any = None
@@ -143,12 +146,14 @@ class Team(gym.Env[Arrays, tuple[Any, ...]]):
                 raise Unreadable(f"{agent} is among its agents, but has no observation")
         for agent in filter(self._is_agent, obs):
             mask = find_mask(obs[agent], infos.get(agent))
-            self.gives_masks |= mask is not None
+            self._gives_masks |= mask is not None
+            if agent in self._acting:
+                self.masks[str(agent)] = self.masks.get(str(agent), False) or mask is not None
             roster.write(arrays, agent, obs[agent], mask)
         arrays[ALIVE][:] = 0
         arrays[ALIVE][[roster.number_of(agent) for agent in alive]] = 1
         info = self._info(infos)
-        if MASK in arrays and (self.gives_masks or self._pads_choices):
+        if MASK in arrays and self._gives_masks:
             info["action_mask"] = arrays[MASK].copy()
         return {name: own.copy() for name, own in arrays.items() if name != MASK}, info
 

@@ -1,5 +1,7 @@
 """Tries a team's environment out, so that one that cannot be trained is refused before a run."""
 
+from typing import Any
+
 import numpy as np
 
 from planfleet.actors.config import EnvConfig
@@ -11,9 +13,13 @@ from planfleet.actors.rendering.pictures import take_picture
 from planfleet.common.errors import FAULTS, InputError
 from planfleet.common.specs import TaskSpec
 
+_MOST_STEPS = 100
+
 
 def inspect_team(env: Team, config: EnvConfig, records_video: bool) -> TaskSpec:
-    """One reset and one step. Any exception but for a wrong interface is left to the actors."""
+    """Plays until it has met every agent. Any exception but for a wrong interface is a fault, and
+    left to the actors.
+    """
     for applies, setting, advice in [
         (config.action_repeat > 1, "env.action_repeat", "Repeat actions inside the environment"),
         (config.obs != "state", f"env.obs={config.obs}", "Put images in the agents' observations"),
@@ -21,14 +27,13 @@ def inspect_team(env: Team, config: EnvConfig, records_video: bool) -> TaskSpec:
     ]:
         if applies:
             raise InputError(f"{setting} cannot be applied to a team. {advice}.")
-    spec = describe(env.parallel, config, masked=True)
+    spec = describe(env.parallel, config, {})
     for seed in range(MAX_FAULTS):
         try:
             _, info = env.reset(seed=seed)
             if records_video and not spec.images:
                 take_picture(env)
-            stored = spec.action.prefer(np.zeros(spec.action.width), info.get("action_mask"))
-            warn_of_missing(env.step(spec.action.unpack(stored))[-1], config.log_keys)
+            warn_of_missing(_play(env, spec, info), config.log_keys)
             break
         except Unreadable as error:
             raise InputError(f"{error}.") from None
@@ -37,6 +42,15 @@ def inspect_team(env: Team, config: EnvConfig, records_video: bool) -> TaskSpec:
         except FAULTS:
             continue
     draws = env.render_mode == "rgb_array" and bool(spec.images)
-    return describe(env.parallel, config, env.gives_masks).model_copy(
-        update={"draws_itself": draws}
-    )
+    return describe(env.parallel, config, env.masks).model_copy(update={"draws_itself": draws})
+
+
+def _play(env: Team, spec: TaskSpec, info: dict[str, Any]) -> dict[str, Any]:
+    """Returns the last step's info."""
+    rng, action = np.random.default_rng(0), spec.action
+    for _ in range(_MOST_STEPS if action.choices else 1):
+        stored = action.prefer(rng.uniform(-1, 1, action.width), info.get("action_mask"))
+        *_, terminated, truncated, info = env.step(action.unpack(stored))
+        if terminated or truncated or len(env.masks) == len(env.parallel.possible_agents):
+            break
+    return info

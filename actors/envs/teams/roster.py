@@ -22,6 +22,7 @@ class Roster:
     def __init__(self, spec: TaskSpec) -> None:
         team = teams.team_of(spec)
         self._spec, self._member, kinds = spec, team.member, teams.kinds_of(team)
+        self._masks = team.masks
         self.numbers = {name: number for number, name in enumerate(team.agents)}
         self._paddings = [None if kind is None else Padding(team.member, kind) for kind in kinds]
         self._own = [
@@ -54,11 +55,11 @@ class Roster:
         for agent, seen in obs.items():
             number, given = self.number_of(agent), masks.get(agent)
             mask = find_mask(seen, given if isinstance(given, Mapping) else {"action_mask": given})
-            if (mask is not None) != self._own[number].masked and self._own[number].action.choices:
-                needs = (
-                    "has no action_mask. Pass the infos too" if mask is None else "takes no mask"
-                )
-                raise Unreadable(f"{agent} {needs}")
+            if self._own[number].action.choices:
+                if mask is None and self._masks.get(str(agent)):
+                    raise Unreadable(f"{agent} has no action_mask. Pass the infos too")
+                if mask is not None and not self._own[number].masked:
+                    raise Unreadable(f"{agent} was trained without masks, and so takes none")
             self.write(arrays, agent, seen, mask)
             arrays[ALIVE][number] = 1
         return arrays

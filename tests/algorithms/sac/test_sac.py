@@ -50,6 +50,23 @@ def test_the_hybrid_value_takes_the_lower_twin_and_adds_every_entropy():
     assert len(twins.argmin(0).unique()) == 2
 
 
+def test_a_return_that_a_time_limit_cuts_short_ends_at_the_stack_that_was_seen_there():
+    config, spec = SAC(return_steps=3, **SMALL), make_spec((2,), 1, frame_stack=2)
+    model, batch = drawn(config, spec), make_batch(spec, windows=4)
+    batch.mask[1:] = False
+
+    def target():
+        features = windows.features(model.critic, batch, slice(1))
+        noise, temperatures = torch.zeros(1, 4, 1), TEMPERATURES[:1]
+        return critic_loss(model, model.critic, batch, features, temperatures, noise, config)[1][0]
+
+    before = target()
+    batch.obs["state"][2:] += 1
+    assert torch.equal(target(), before)
+    batch.obs["state"][1] += 1
+    assert (target() != before).all()
+
+
 def test_a_temperature_follows_its_entropy_and_counts_only_legal_choices():
     config = SAC(**SMALL)
     model = config.make_updater(HYBRID, Compute(), 0).model
