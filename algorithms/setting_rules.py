@@ -51,3 +51,8 @@ def check_light_batch(config: Any, group: str, spec: TaskSpec) -> None:
             f"{group}.batch_size=1 is too small for {group}.convolutions=light, which compares "
             "the images of a batch. Raise it."
         )
+
+
+def usual_discount(episode_steps: int | None) -> float:
+    """TD-MPC2's rule, by which a value looks a fifth of an episode ahead."""
+    return min(max(1 - 5 / episode_steps, 0.95), 0.995) if episode_steps else 0.99

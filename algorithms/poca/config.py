@@ -1,4 +1,4 @@
-"""POCA's settings and presets, which are PPO's but for the critic's attention."""
+"""POCA's settings and presets, which are mostly PPO's."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
@@ -6,8 +6,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, NonNegativeFloat
 
 from planfleet.algorithms.ppo.config import PPOConfig
+from planfleet.algorithms.setting_rules import usual_discount
 from planfleet.common.errors import InputError
 from planfleet.common.memory import MemoryEstimate
+from planfleet.common.settings import DERIVED
 from planfleet.common.specs import TaskSpec
 
 
@@ -25,10 +27,16 @@ class POCAConfig(PPOConfig):
     gpu_preset = "small"
     fixed_keys = (*PPOConfig.fixed_keys, "embedding_width")
 
+    discount: Annotated[float, Field(gt=0, le=1), DERIVED] = 0.99
+    """The discount of rewards. `auto`: 1 - 5 / time limit, within [0.95, 0.995], or else 0.99."""
     embedding_width: Annotated[int, Field(gt=0, multiple_of=4)] = 32
     """Width in which the critic embeds each agent, a multiple of its 4 heads of attention."""
     baseline_weight: NonNegativeFloat = 0.5
     """Weight of the baselines' squared error, beside that of the team's value."""
+
+    def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
+        discount = {"poca.discount": usual_discount(spec.episode_steps)}
+        return super().task_defaults(spec, envs) | discount
 
     def check_task(self, spec: TaskSpec) -> None:
         if not spec.team_size:

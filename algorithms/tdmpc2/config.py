@@ -18,6 +18,7 @@ from planfleet.algorithms.setting_rules import (
     check_order,
     kept_shares,
     larger_batch,
+    usual_discount,
 )
 from planfleet.algorithms.tdmpc2.hooks import Hooks
 from planfleet.common.errors import InputError
@@ -45,10 +46,6 @@ def _size(encoder: int, depth: int, hidden: int, latent: int, heads: int) -> dic
         "tdmpc2.latent_width": latent,
         "tdmpc2.q_heads": heads,
     }
-
-
-def _usual_discount(episode_steps: int | None) -> float:
-    return min(max(1 - 5 / episode_steps, 0.95), 0.995) if episode_steps else 0.99
 
 
 def _vector_width(spec: TaskSpec) -> int:
@@ -286,11 +283,11 @@ class TDMPC2Config(Hooks):
             )
 
     def task_defaults(self, spec: TaskSpec, envs: int) -> dict[str, Any]:
-        discounts = [_usual_discount(own.episode_steps) for own in spec.tasks.values()]
+        discounts = [usual_discount(own.episode_steps) for own in spec.tasks.values()]
         action_counts = {own.action.continuous for own in (spec, *spec.tasks.values())}
         return {
             "warmup_steps": max(1000, 5 * (spec.episode_steps or 0)),
-            "tdmpc2.discount": discounts or _usual_discount(spec.episode_steps),
+            "tdmpc2.discount": discounts or usual_discount(spec.episode_steps),
             "tdmpc2.discount_warmup": 0,
             "tdmpc2.skip_connection": False,
             "tdmpc2.horizon": 3,
