@@ -3,9 +3,8 @@
     python benchmarks/teams.py [--tasks spread sacrifice] [--seeds 51 52 53]
 
 Runs are inline and end at a number of steps, and one runs on each core. Their seconds are those of
-the whole command. Both normalise observations, as POCA does by default.
- The last policy then plays 200 fresh episodes, and so do random actions and a
-script that assigns the agents to the landmarks.
+the whole command. PPO is given POCA's normalisation and discount. The last policy then plays 200
+fresh episodes, and so do random actions and a script that assigns the agents to the landmarks.
 """
 
 import itertools
@@ -26,9 +25,10 @@ from scipy.optimize import linear_sum_assignment
 from planfleet.common.machine import cpu_count
 
 TASKS = {
-    "spread": "task=mpe2.simple_spread_v4:parallel_env steps=300k",
+    "spread": "task=mpe2.simple_spread_v4:parallel_env steps=200k",
     "sacrifice": "task=examples.sacrifice:Sacrifice steps=20k",
 }
+_AS_POCA = ["env.normalize=true", "ppo.discount=0.95"]
 _EPISODES, _FRESH_SEED = 200, 1000
 _BRAKING_SECONDS, _NEAR = 0.25, 0.05
 
@@ -64,13 +64,8 @@ def main() -> None:
     def trained(task: str, algorithm: str, seed: int) -> dict[str, Any]:
         folder, start = args.out / f"{task}-{algorithm}-{seed}", time.monotonic()
         words = [*TASKS[task].split(), f"algorithm={algorithm}", f"seed={seed}", "preset=small"]
-        words += [
-            "runtime=inline",
-            "learner.device=cpu",
-            "eval.episodes=0",
-            "env.normalize=true",
-            *args.settings,
-        ]
+        words += ["runtime=inline", "learner.device=cpu", "eval.episodes=0", *args.settings]
+        words += _AS_POCA if algorithm == "ppo" else []
         Training(folder, words, OMP_NUM_THREADS="1").finish()
         run = {"task": task, "algorithm": algorithm, "seed": seed}
         run["seconds"] = round(time.monotonic() - start)

@@ -42,9 +42,9 @@ class StreamLabeller(Saved):
         ]
         self._saved = [(f"{own.name}/model", own.model) for own in self._streams]
         self._saved += [(f"{own.name}/adam", own.adam) for own in self._streams]
-        self._normalizes = any(config.normalizes for config in streams.values())
+        normalizes = any(config.normalizes for config in streams.values())
         raw = {n: part.model_copy(update={"mean": (), "std": ()}) for n, part in spec.obs.items()}
-        running = spec.model_copy(update={"obs": raw, "running_statistics": self._normalizes})
+        running = spec.model_copy(update={"obs": raw, "running_statistics": normalizes})
         self._normalizer = Normalizer(running, compute.device)
         self._saved += self._normalizer.state().items()
 
@@ -52,9 +52,7 @@ class StreamLabeller(Saved):
         if observed is not None:
             self._normalizer.observe(batch.obs, observed)
         real = batch.mask.flatten()
-        stored = (
-            batch.extras[STORED].flatten() if STORED in batch.extras else ~torch.ones_like(real)
-        )
+        stored = batch.extras.get(STORED, torch.zeros_like(batch.mask)).flatten()
         views: dict[bool, Steps] = {}
         rewards = {EXTRINSIC: self._extrinsic * batch.reward} if self._extrinsic else {}
         metrics = Tensors()

@@ -50,7 +50,7 @@ def describe(env: Any, config: EnvConfig, masks: Mapping[str, bool]) -> TaskSpec
         raise InputError(f"the names of its possible_agents must differ: {agents}.")
     limit = getattr(env.unwrapped, "max_cycles", None)
     limits = [own for own in (config.max_steps, limit) if isinstance(own, int) and own > 0]
-
+    fps = getattr(env, "metadata", {}).get("render_fps")
     masked = any(masks.get(str(agent), True) for agent in agents)
 
     def of(agent: Any) -> TaskSpec:
@@ -59,9 +59,7 @@ def describe(env: Any, config: EnvConfig, masks: Mapping[str, bool]) -> TaskSpec
             obs=spaces.obs_specs(env.observation_space(agent), config),
             action=action,
             episode_steps=min(limits, default=None),
-            step_seconds=1 / fps
-            if (fps := getattr(env, "metadata", {}).get("render_fps"))
-            else None,
+            step_seconds=1 / fps if fps else None,
             frame_stack=config.frame_stack,
             masked=masked and action.choices > 0,
             running_statistics=config.normalize is True,
@@ -81,10 +79,9 @@ class Team(gym.Env[Arrays, tuple[Any, ...]]):
 
     def __init__(self, env: Any, config: EnvConfig, draws: bool) -> None:
         self.parallel, self.inner = env, env.unwrapped
+        # PettingZoo's factories take **kwargs, and so are given no mode.
         if draws and getattr(self.inner, "render_mode", "") is None:
-            self.inner.render_mode = (
-                "rgb_array"  # A factory's **kwargs do not show that it takes one.
-            )
+            self.inner.render_mode = "rgb_array"
         self.render_mode = getattr(self.inner, "render_mode", None)
         self._roster = Roster(describe(env, config, {}))
         self._gives_masks = describe(env, config, dict.fromkeys(self._roster.numbers, False)).masked
@@ -125,13 +122,8 @@ class Team(gym.Env[Arrays, tuple[Any, ...]]):
         self._total += arrays[REWARDS].sum()
         before, self._mean = self._mean, self._total / len(self._took_part)
         seen, info = self._observe(obs, infos, alive)
-        return (
-            seen,
-            float(self._mean - before + group),
-            not alive,
-            bool(alive and not self._acting),
-            info,
-        )
+        reward, is_over = float(self._mean - before + group), not self._acting
+        return seen, reward, is_over and not alive, is_over and bool(alive), info
 
     def render(self) -> Any:
         return self.parallel.render()

@@ -17,9 +17,7 @@ _MOST_STEPS = 100
 
 
 def inspect_team(env: Team, config: EnvConfig, records_video: bool) -> TaskSpec:
-    """Plays until it has met every agent. Any exception but for a wrong interface is a fault, and
-    left to the actors.
-    """
+    """A wrong interface is bad input. Any other exception is a fault, and left to the actors."""
     for applies, setting, advice in [
         (config.action_repeat > 1, "env.action_repeat", "Repeat actions inside the environment"),
         (config.obs != "state", f"env.obs={config.obs}", "Put images in the agents' observations"),
@@ -46,7 +44,7 @@ def inspect_team(env: Team, config: EnvConfig, records_video: bool) -> TaskSpec:
 
 
 def _play(env: Team, spec: TaskSpec, info: dict[str, Any]) -> dict[str, Any]:
-    """Returns the last step's info."""
+    """Until it has met every agent, to see which have masks. Returns the last step's info."""
     rng, action = np.random.default_rng(0), spec.action
     for _ in range(_MOST_STEPS if action.choices else 1):
         stored = action.prefer(rng.uniform(-1, 1, action.width), info.get("action_mask"))
