@@ -15,6 +15,7 @@ from planfleet.deploy.store.policy_file import read_policy
 from planfleet.deploy.store.recovery import latest_checkpoint
 from planfleet.methods import RewardModel, RewardStream
 from tests.commands.test_export import FILE, exported
+from tests.learner.test_several import recorded  # noqa: F401
 
 PLANS = {"batch_size": 4, "candidates": 12, "horizon": 2, "iterations": 1}
 PACED = {"warmup_steps": 16, "updates_per_step": 0.25}
@@ -75,6 +76,30 @@ def test_all_streams_train_on_every_kind_of_space_and_go_on_after_a_resume(
             state(resumed)[key] * run.summary["updates"] == before[key] * resumed.summary["updates"]
         )
     assert read_policy(run.dir).spec.streams[2].strength == 0.1
+
+
+@pytest.mark.parametrize("algorithm", OWN)
+def test_a_restored_learner_makes_the_updates_of_one_that_never_stopped(
+    algorithm,
+    demonstrations,
+    recorded,  # noqa: F811
+):
+    settings = {"task": "Pendulum-v1", "rewards": ALL, **demonstrations(), **OWN[algorithm]}
+    make, (first, *later) = recorded(algorithm=algorithm, **settings)
+
+    def learn(learner, bundles):
+        for bundle in bundles:
+            learner.receive(bundle)
+            while learner.has_batch:
+                learner.update()
+        return learner.state()
+
+    steady, restored = make(), make()
+    saved = learn(steady, [first])
+    restored.restore(steady.updates, saved)
+    np.testing.assert_equal(learn(restored, later), after := learn(steady, later))
+    counts = [f"reward_streams/{name}/model/inputs.updates" for name in ALL]
+    assert all(after[key] > saved[key] > 0 for key in counts)
 
 
 def test_returns_and_stored_rewards_stay_the_environments_own(runtime):
