@@ -44,10 +44,7 @@ class ByAgent:
             terminated = bundle.terminated[..., None] & mask
             alive[:, 1:] |= terminated  # Novelty is valued there too, and needs agents to look at.
         else:
-            reward, terminated = (
-                earned + group,
-                mask & (after[TERMINATED] > 0),
-            )
+            reward, terminated = earned + group, mask & (after[TERMINATED] > 0)
             if FOLLOWED in extras:
                 extras[FOLLOWED] &= alive[:, -1:]
 

@@ -124,7 +124,7 @@ def test_the_controller_hands_a_policy_inputs_and_noise_on_its_device(monkeypatc
 def test_the_learner_hands_an_updater_batches_on_its_device(monkeypatch):
     given = []
     monkeypatch.setattr(
-        FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:6]))
+        FakeUpdater, "update", lambda _, batch: given.extend(tree_leaves(batch[:6])) or {}
     )
     steps = np.zeros((1, 3, 8))
     obs = {"state": np.zeros((1, 4, 8, 4))}

@@ -17,7 +17,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 def test_the_strides_of_hybrid_actions_do_not_depend_on_a_bundles_length(monkeypatch):
     spec, strides = mixed_spec(choices=3), set()
-    monkeypatch.setattr(FakeUpdater, "update", lambda _, batch: strides.add(batch.action.stride()))
+    monkeypatch.setattr(
+        FakeUpdater, "update", lambda _, batch: strides.add(batch.action.stride()) or {}
+    )
     monkeypatch.setattr(Fake, "data_needs", lambda *_: DataNeeds(window_steps=3, batch_size=4))
     learner = Learner(Fake(), spec, 0, Compute())
     for length in (1, 2, 16):
