@@ -13,13 +13,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import planfleet
+from planfleet.actors.config import EnvConfig
 from planfleet.actors.controller import Controller
+from planfleet.actors.envs.inspection import inspect_task
+from planfleet.actors.envs.suites.tasks import Task
 from planfleet.algorithms.planet.algorithm import PlaNet
+from planfleet.algorithms.poca.algorithm import POCA
 from planfleet.algorithms.ppo.algorithm import PPO
 from planfleet.algorithms.sac.algorithm import SAC
 from planfleet.algorithms.tdmpc2.algorithm import TDMPC2
 from planfleet.common.messages import Bundle
 from planfleet.common.protocols import Compute, Decision, Inputs
+from planfleet.deploy.startup import plug_in_trial
+from planfleet.learner.agents import ByAgent
+from planfleet.learner.batches import batches
 from planfleet.learner.learner import Learner
 from tests.algorithms.actor_critic.builders import HYBRID, MEMORIES, SMALL, drawn, played
 from tests.fakes import Fake, FakePolicy, FakeUpdater, make_batch, make_spec
@@ -104,6 +111,25 @@ def test_an_actor_and_its_critics_stay_on_their_device(kind, memory):
     inputs, noise = mixed_call(batch, policy)
     with Strays() as strays:
         results = updater.update(batch), policy.act(inputs, policy.initial_state(6), noise, True)
+    assert not strays.found
+    assert all(tensor.is_meta for tensor in tree_leaves(results))
+
+
+@pytest.mark.usefixtures("meta")
+def test_a_team_acts_and_learns_on_its_device():
+    spec = inspect_task(Task.find("tests.teams.envs:Motley", EnvConfig(frame_stack=2)))
+    config = POCA(memory="gru", sequence_steps=2, rollout_steps=4, batch_size=4, epochs=1)
+    bundle = plug_in_trial._bundle(spec, config.data_needs(spec), False, np.random.default_rng(0))
+    bundle = ByAgent(spec, shares=True)(bundle)
+    [batch] = batches(bundle, bundle.obs, bundle.reward, spec.one_agent, "meta")
+    updater, controller = (
+        config.make_updater(spec.one_agent, META, 0),
+        Controller(config, spec, 3, META),
+    )
+    obs = {name: part.zeros(3) for name, part in spec.observed.items()}
+    inputs, _ = controller.preview(obs, np.ones(3, bool))
+    with Strays() as strays:
+        results = updater.update(batch), controller.decide(inputs, explore=True)
     assert not strays.found
     assert all(tensor.is_meta for tensor in tree_leaves(results))
 
