@@ -40,7 +40,7 @@ _MOST_SIGNATURES = 64
 def captured_policy(act: Callable[..., R], compute: Compute) -> Callable[..., R]:
     """For a function that changes no state, and whose results need no gradient."""
     precision.check(compute)
-    return Captured(act, compute, "Acting", plain_calls=0)
+    return _captured(act, compute, "Acting", plain_calls=0)
 
 
 def captured_update(update: Callable[..., Tensors], compute: Compute) -> Callable[..., Tensors]:
@@ -56,8 +56,21 @@ def captured_update(update: Callable[..., Tensors], compute: Compute) -> Callabl
         names, values = fast(*args)
         return dict(zip(names, values.unbind(), strict=True))
 
-    fast = Captured(stacked, compute, "The update", plain_calls=1)
+    fast = _captured(stacked, compute, "The update", plain_calls=1)
     return unstacked
+
+
+def _captured(
+    function: Callable[..., R], compute: Compute, name: str, plain_calls: int
+) -> Callable[..., R]:
+    if compute.compile is not False:
+        return Captured(function, compute, name, plain_calls)
+
+    def plain(*args: Any, **keywords: Any) -> R:
+        with precision.on_gpu(compute.device, compute.precision):
+            return function(*args, **keywords)
+
+    return function if compute.device == "cpu" else plain
 
 
 class Captured(Generic[R]):
@@ -71,7 +84,7 @@ class Captured(Generic[R]):
         self._plain_calls = HOT_CALLS if waits else plain_calls
         self._calls = Counter[Hashable]()
         self._captures: dict[Hashable, Capture[R]] = {}
-        self._given_up = compute.compile is False
+        self._given_up = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes captures of its own."""

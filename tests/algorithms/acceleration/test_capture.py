@@ -41,6 +41,10 @@ def test_an_agent_pays_for_its_capture_within_its_first_call():
     assert len(calls) == count
 
 
+def test_without_compiling_a_function_still_takes_keywords():
+    assert captured_policy(lambda x, by: x * by, Compute())(torch.ones(()), by=3) == 3
+
+
 def test_other_shapes_types_and_flags_get_captures_of_their_own():
     def plain(x, negate):
         return -x if negate else x + 1
