@@ -1,5 +1,6 @@
 """What is done about an environment that raises."""
 
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,14 @@ class FaultCounter:
         self._task, self._count = task, 0
 
     def count(self) -> str:
-        """Call while handling the exception. Returns its traceback."""
+        """Call while handling the exception. Returns its traceback.
+
+        Ray ends a worker on SIGTERM by raising wherever that is, which is no fault of a simulator.
+        """
+        if isinstance(error := sys.exception(), SystemExit):
+            frames = traceback.extract_tb(error.__traceback__)
+            if any(frame.name == "sigterm_handler" for frame in frames):
+                raise error
         self._count += 1
         trace = traceback.format_exc().rstrip()
         if self._count >= MAX_FAULTS:
